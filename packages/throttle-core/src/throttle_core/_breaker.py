@@ -1,0 +1,105 @@
+"""The circuit breaker, and what the log says of an outage. It reads no clock."""
+
+from collections import deque
+from threading import Lock
+from types import TracebackType
+
+from ._errors import StoreError
+from ._log import log, without_passwords
+
+_FAILURES_TO_OPEN = 3
+_PROBE_EVERY = 1000
+_REMIND_EVERY = 30_000
+_OUTAGES_LOGGED_IN_THAT_TIME = 3
+
+
+class Breaker:
+    """Opens after three failures in a row, and then lets one probe through a second.
+
+    Times are compared by distance, so a clock that jumps back cannot hold it open.
+    """
+
+    def __init__(self, store_url: str) -> None:
+        self._store_url = store_url
+        self._lock = Lock()
+        self._failures = 0
+        self._probed_at = 0
+        self._down_since = 0
+        self._logged_at: int | None = None
+        self._outages_logged: deque[int] = deque(maxlen=_OUTAGES_LOGGED_IN_THAT_TIME)
+
+    def attempt(self, now: int) -> "Attempt | None":
+        """Leave to call the store, or None while the breaker is open."""
+        if self._failures >= _FAILURES_TO_OPEN:
+            with self._lock:
+                if abs(now - self._probed_at) < _PROBE_EVERY:
+                    return None
+                self._probed_at = now
+        return Attempt(self, now)
+
+    def succeeded(self, now: int) -> None:
+        if not self._failures:
+            return
+        with self._lock:
+            was_logged = self._logged_at is not None
+            self._failures, self._logged_at = 0, None
+        if was_logged:
+            # A warning too, or the default log level would show outages that never end.
+            log.warning("The rate-limit store is back after %d s.", self._seconds_down(now))
+
+    def failed(self, error: StoreError, now: int) -> None:
+        with self._lock:
+            self._failures += 1
+            if self._failures == 1:
+                self._down_since = now
+            if self._failures <= _FAILURES_TO_OPEN:
+                self._probed_at = now
+            first = self._logged_at is None
+            if not self._time_to_log(now):
+                return
+            self._logged_at = now
+        cause = self._printable(str(error))
+        if first:
+            log.warning("The rate-limit store is down, so on_store_error applies: %s", cause)
+        else:
+            seconds = self._seconds_down(now)
+            log.warning("The rate-limit store is still down after %d s: %s", seconds, cause)
+
+    def _time_to_log(self, now: int) -> bool:
+        if self._logged_at is not None:
+            return abs(now - self._logged_at) >= _REMIND_EVERY
+        # A store that fails every other call must not write two lines for each.
+        recent = self._outages_logged
+        if len(recent) == recent.maxlen and abs(now - recent[0]) < _REMIND_EVERY:
+            return False
+        recent.append(now)
+        return True
+
+    def _seconds_down(self, now: int) -> int:
+        return max(now - self._down_since, 0) // 1000
+
+    def _printable(self, message: str) -> str:
+        return repr(without_passwords(message, self._store_url))[1:-1]
+
+
+class Attempt:
+    """Surrounds one call to the store. A StoreError goes to the breaker and no further."""
+
+    __slots__ = ("_breaker", "_now")
+
+    def __init__(self, breaker: Breaker, now: int) -> None:
+        self._breaker = breaker
+        self._now = now
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        if error is None:
+            self._breaker.succeeded(self._now)
+        elif isinstance(error, StoreError):
+            self._breaker.failed(error, self._now)
+            return True
+        return False

@@ -1,0 +1,108 @@
+"""Who the client is: the peer, or whoever the trusted proxies say they are speaking for."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from ._addresses import (
+    IPV6,
+    MAX_LENGTH,
+    NO_ADDRESS,
+    Networks,
+    ipv6_network,
+    parse_address,
+    parse_network,
+    split_list,
+)
+from ._checks import is_int, several
+from ._errors import bad_option
+from ._forwarding import MAX_ENTRIES, forwarded_entries, list_entries
+from ._keys import NAMED_PEER, header_name
+from ._log import log
+from ._request import RequestInfo, any_case
+
+_PROXY_FORMS = 'addresses, CIDRs like "10.0.0.0/8", "unix", or the number of proxies as an int'
+
+
+@dataclass(slots=True)
+class Client:
+    ip: str | None
+    number: int
+    identity: str
+    trusted: bool
+
+
+NOBODY = Client(None, NO_ADDRESS, NAMED_PEER, False)
+
+
+class Clients:
+    def __init__(self, trusted_proxies: object, forwarded_header: object, ipv6_prefix: object):
+        if not is_int(ipv6_prefix) or not 1 <= ipv6_prefix <= 128:
+            raise bad_option("ipv6_prefix", ipv6_prefix, "use a whole number from 1 to 128")
+        self._ipv6_prefix = ipv6_prefix
+        self._header = header_name("forwarded_header", forwarded_header)
+        self._entries = forwarded_entries if self._header == "forwarded" else list_entries
+
+        self._proxy_count = 0
+        proxies: list[str] = []
+        if is_int(trusted_proxies):
+            if not 0 <= trusted_proxies <= MAX_ENTRIES:
+                raise bad_option("trusted_proxies", trusted_proxies, f"use 0 to {MAX_ENTRIES}")
+            self._proxy_count = trusted_proxies
+        elif trusted_proxies is None:
+            raise bad_option("trusted_proxies", None, "use [] to trust nobody, or leave it out")
+        else:
+            proxies = split_list(" ".join(map(str, several(trusted_proxies))).lower())
+        self._trusted = Networks(
+            parse_network("trusted_proxies", text, _PROXY_FORMS)
+            for text in proxies
+            if text != "unix"
+        )
+        self._socket_peer = replace(NOBODY, trusted="unix" in proxies)
+        self._warned = False
+        self._known = lru_cache(maxsize=2048)(self._read)
+
+    def resolve(self, request: RequestInfo) -> Client:
+        peer = request.remote_addr
+        client = self._known(peer[: MAX_LENGTH + 1]) if peer else self._socket_peer
+        if client.trusted or self._proxy_count:
+            forwarded = any_case(request.headers).find(self._header)
+            if forwarded:
+                client = self._walk(client, self._entries(forwarded))
+        return client
+
+    def warn_of_no_address(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "A request came with no client address, and all such requests share one counter. "
+                'Behind a unix socket, have the proxy set %s and keep "unix" in trusted_proxies.',
+                self._header.title(),
+            )
+
+    def identity_of(self, text: str) -> str:
+        """The identity of an address that app code names, or of an IPv6 network as logs show it."""
+        network = text.strip().removesuffix(f"/{self._ipv6_prefix}")
+        client = self._known(network[: MAX_LENGTH + 1])
+        return NAMED_PEER + text if client.number == NO_ADDRESS else client.identity
+
+    def _walk(self, client: Client, entries: list[str]) -> Client:
+        if self._proxy_count:
+            if len(entries) < self._proxy_count:
+                return client
+            del entries[self._proxy_count :]
+        for entry in entries:
+            hop = self._known(entry[: MAX_LENGTH + 1])
+            if hop.number == NO_ADDRESS:
+                break  # Junk must not mint a counter: it is counted against the hop that sent it.
+            client = hop
+            if not (hop.trusted or self._proxy_count):
+                break
+        return client
+
+    def _read(self, text: str) -> Client:
+        address = parse_address(text) if len(text) <= MAX_LENGTH else None
+        if address is None:
+            return Client(text, NO_ADDRESS, NAMED_PEER + text, False)
+        ip, number = address
+        identity = ip if number < IPV6 else ipv6_network(number, self._ipv6_prefix)
+        return Client(ip, number, identity, number in self._trusted)

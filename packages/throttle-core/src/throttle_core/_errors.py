@@ -1,0 +1,32 @@
+"""The two exceptions, and the one shape of a message about a bad option."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """An option, or what a callback returned for one, cannot be used."""
+
+
+class StoreError(Exception):
+    """A store could not do what it was asked. The limiter then follows `on_store_error`."""
+
+
+def brief(value: object) -> str:
+    """A repr short enough for a message, however large the value."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 80
+    return shortener.repr(value)
+
+
+def bad_option(option: str, value: object, fix: str) -> ConfigError:
+    return ConfigError(f"{option}={brief(value)}: {fix}")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The nearest known word as a question, or else all of them."""
+    words = sorted(known)
+    if close := difflib.get_close_matches(word.lower(), words, n=1):
+        return f"did you mean {close[0]!r}?"
+    return "use one of " + ", ".join(map(repr, words))

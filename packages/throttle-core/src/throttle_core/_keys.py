@@ -1,0 +1,119 @@
+"""Keys, from what a callback returns to the name of a counter in a store.
+
+An identity is an address, or other text behind a one-character tag. So a custom key never shares
+a counter with an address that is spelt the same.
+"""
+
+import re
+from base64 import urlsafe_b64encode
+from collections.abc import Callable
+from hashlib import blake2b
+from urllib.parse import quote
+from uuid import UUID
+
+from ._checks import is_int, not_awaitable
+from ._errors import bad_option
+from ._request import Request
+
+Key = str | int | UUID
+KeyFunction = Callable[[Request], Key | None]
+
+CUSTOM = "="
+NAMED_PEER = "?"
+PREFLIGHT = "~"
+EVERYONE = "*"
+
+HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_NAMESPACE = re.compile(r"[!-z|~]{1,64}")
+_LONGEST_IN_MEMORY = 64
+_LONGEST_RULE_NAME = 100
+
+
+def header(name: str) -> KeyFunction:
+    """A key that is the first comma-separated value of this request header.
+
+    Only the first, so that a client cannot mint a counter by adding a second line of junk.
+    """
+    lower = header_name("header", name)
+
+    def first_value(request: Request) -> str:
+        return request.headers.get(lower, "").partition(",")[0].strip()
+
+    first_value.__name__ = first_value.__qualname__ = f"header({name.strip()!r})"
+    return first_value
+
+
+def everyone(request: Request) -> str:
+    """A key that puts all clients on one counter."""
+    return EVERYONE
+
+
+def header_name(option: str, name: object) -> str:
+    if not isinstance(name, str) or not HTTP_TOKEN.fullmatch(name.strip()):
+        raise bad_option(option, name, 'use the name of one header, like "X-Real-IP"')
+    if name.strip().startswith("HTTP_"):
+        spelt = name.strip().removeprefix("HTTP_").replace("_", "-").title()
+        raise bad_option(option, name, f'use the name that is sent: "{spelt}"')
+    return name.strip().lower()
+
+
+def key_text(key: object, rule: str) -> str:
+    if isinstance(key, str):
+        return key
+    if is_int(key):
+        return str(int(key))
+    if isinstance(key, UUID):
+        return str(key)
+    not_awaitable(f"rule {rule!r}: key", key)
+    # The value stays out of the message: it may be a secret.
+    raise TypeError(f"rule {rule!r}: a key is text, an int or a UUID, not {type(key).__name__}")
+
+
+def untagged(identity: str) -> str:
+    identity = identity.removeprefix(PREFLIGHT)
+    return identity[1:] if identity[0] in (CUSTOM, NAMED_PEER) else identity
+
+
+def digest(text: str) -> str:
+    hashed = blake2b(text.encode("utf-8", "surrogatepass"), digest_size=12)
+    return urlsafe_b64encode(hashed.digest()).decode()
+
+
+class SharedKeys:
+    """Keys for a store outside the process. This is stored format version 1:
+
+        namespace:v1:{digest of the identity}:rule name:period in milliseconds, or "ban"
+
+    The braces keep a client's counters in one slot of a Redis cluster.
+    """
+
+    def __init__(self, namespace: object) -> None:
+        if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace.strip()):
+            raise bad_option(
+                "namespace", namespace, "use 1 to 64 ASCII characters, with no space or brace"
+            )
+        # No namespace holds a brace, so this never begins the keys of another.
+        self.prefix = namespace.strip() + ":v1:{"
+
+    def client(self, identity: str) -> str:
+        return digest(identity)
+
+    def around_client(self, rule: str, counter: int | str) -> tuple[str, str]:
+        name = quote(rule, safe="/,")
+        if len(name) > _LONGEST_RULE_NAME:
+            name = f"{name[:_LONGEST_RULE_NAME]}#{digest(rule)}"
+        return self.prefix, f"}}:{name}:{counter}"
+
+
+class MemoryKeys(SharedKeys):
+    """Keys that never leave the process: short, and made with no hashing for most requests."""
+
+    def __init__(self, namespace: object) -> None:
+        super().__init__(namespace)
+        self.prefix = digest(self.prefix)[:8]
+
+    def client(self, identity: str) -> str:
+        return identity if len(identity) <= _LONGEST_IN_MEMORY else "#" + digest(identity)
+
+    def around_client(self, rule: str, counter: int | str) -> tuple[str, str]:
+        return self.prefix + digest(f"{rule}:{counter}")[:8], ""

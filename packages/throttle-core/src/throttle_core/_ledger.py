@@ -1,0 +1,87 @@
+"""What becomes of a decision's charges: settled to a true cost, or judged by the response."""
+
+from collections.abc import Container
+from dataclasses import replace
+from threading import Lock
+
+from ._batch import Batch, Change, Outcome, advance, charges, read_only, settlement, states_after
+from ._checks import truth
+from ._plan import Plan
+from ._rule import Rule
+from ._standing import Standing, read
+
+
+class Ledger:
+    """Hands out each settlement once, whichever threads ask, and keeps the headers true after."""
+
+    def __init__(self, plan: Plan, outcome: Outcome) -> None:
+        self._plan = plan
+        self._outcome = outcome
+        self._lock = Lock()
+        self._charges = charges(outcome)
+        self._unsettled = {change.rule for _, change, _ in self._charges}
+        self._finished = False
+        self._states = states_after(outcome)
+        self._now = plan.now
+
+    def settle(self, cost: int, rules: Container[str] | None, now: int) -> Batch | None:
+        """The batch that replaces these rules' charges by `cost`; None if none is left to."""
+        return _batch(self._claim(cost, rules), now)
+
+    def finish(self, status: int, now: int) -> Batch | None:
+        """The refunds and bans that `count_if` calls for."""
+        with self._lock:
+            if self._finished:
+                return None
+            self._finished = True
+        uncounted = set()
+        bans = []
+        for terms, _ in self._plan.parts:
+            rule = terms.rule
+            if rule.count_if is None:
+                continue
+            if not truth(rule.count_if(status), "count_if", rule.name):
+                uncounted.add(rule.name)
+            elif rule._ban and self._used_up(rule):
+                bans += self._ban(rule)
+        return _batch(self._claim(0, uncounted) + bans, now)
+
+    def record(self, outcome: Outcome) -> None:
+        if not all(change.dry_run for change in outcome._batch.changes):
+            self._states.update(states_after(outcome))
+            self._now = outcome._batch.now
+
+    def standing(self) -> Standing | None:
+        batch = read_only(self._outcome._batch, self._now)
+        return read(advance(batch, [self._states[key] for key in batch.keys]), refused=False)
+
+    def _claim(self, cost: int, rules: Container[str] | None) -> list[tuple[str, Change]]:
+        with self._lock:
+            claimed = {rule for rule in self._unsettled if rules is None or rule in rules}
+            self._unsettled -= claimed
+        return [
+            (key, settlement(change, window, cost))
+            for key, change, window in self._charges
+            if change.rule in claimed
+        ]
+
+    def _used_up(self, rule: Rule) -> bool:
+        return any(
+            change.rule == rule.name and window[3] + change.amount > change.limit
+            for _, change, window in self._charges
+        )
+
+    def _ban(self, rule: Rule) -> list[tuple[str, Change]]:
+        # The store checks again: a parallel request may have been refunded since.
+        batch = read_only(self._outcome._batch, self._now)
+        return [
+            (key, replace(change, period=rule._ban) if change.kind == "ban" else change)
+            for key, change in zip(batch.keys, batch.changes, strict=True)
+            if change.rule == rule.name
+        ]
+
+
+def _batch(entries: list[tuple[str, Change]], now: int) -> Batch | None:
+    if not entries:
+        return None
+    return Batch([key for key, _ in entries], [change for _, change in entries], now)

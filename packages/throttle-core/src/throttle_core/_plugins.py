@@ -1,0 +1,110 @@
+"""The pluggy hooks. They run at set-up, never for a request."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import pluggy
+
+from ._errors import ConfigError
+from ._log import log, without_passwords
+from ._memory import MemoryStore
+from ._store import Store
+
+hookimpl = pluggy.HookimplMarker("throttle")
+_hookspec = pluggy.HookspecMarker("throttle")
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
+_OUR_PACKAGES = {
+    r"(redis|valkey)s?(\+cluster|\+sentinel)?|unix": "throttle-redis",
+    r"sqlite": "throttle-sqlite",
+}
+_STORE_FORMS = 'a URL like "memory://", "sqlite:///limits.db" or "redis://localhost:6379/0"'
+
+
+class _Hooks:
+    @_hookspec
+    def throttle_open_store(self, url: str) -> Store | None:
+        """A store for this URL, whose scheme is in lower case; None if it is not yours."""
+
+    @_hookspec
+    def throttle_wrap_app(self, app: object, limiter: object) -> object | None:
+        """The app behind the limiter; None if it is not your kind of app."""
+
+
+def open_store(option: object) -> Store:
+    # No message here repeats the URL, which may hold a password.
+    if not isinstance(option, str):
+        return _checked(option, "store=")
+    if not (parts := _SCHEME.fullmatch(option.strip())):
+        raise ConfigError(f"store= has no scheme: use {_STORE_FORMS}")
+    scheme, rest = parts[1].lower(), parts[2]
+    if scheme == "memory":
+        if rest.strip("/"):
+            raise ConfigError('store="memory://" takes no more: pass MemoryStore(max_keys=...)')
+        return MemoryStore()
+    ours = [name for schemes, name in _OUR_PACKAGES.items() if re.fullmatch(schemes, scheme)]
+    store = ask_plugins(
+        "throttle_open_store",
+        {"url": f"{scheme}://{rest}"},
+        wanted=f'store="{scheme}://..."',
+        fix=f"install {ours[0]}" if ours else f"install its plugin, or use {_STORE_FORMS}",
+    )
+    return _checked(store, f"the plugin for {scheme}://")
+
+
+def ask_plugins(hook: str, arguments: Mapping[str, object], *, wanted: str, fix: str) -> Any:
+    """The answer of the one installed plugin that has one."""
+    from importlib.metadata import entry_points  # Slow to import, and memory:// never needs it.
+
+    answers = []
+    broken = []
+    for entry in sorted(entry_points(group="throttle"), key=lambda entry: entry.name):
+        name = f"{entry.name!r} ({entry.dist.name if entry.dist else entry.module})"
+        try:
+            found = getattr(_manager_for(entry.load(), name).hook, hook)(**arguments)
+        except ConfigError:
+            raise
+        except Exception as error:
+            cause = without_passwords(repr(error), str(arguments.get("url", "")))
+            log.warning("The throttle plugin %s is broken and was skipped: %s", name, cause)
+            broken.append(f"; the plugin {name} is broken: {cause}")
+        else:
+            answers += [(name, answer) for answer in found]
+    if not answers:
+        raise ConfigError(f"no installed plugin takes {wanted}: {fix}{''.join(broken)}")
+    if len(answers) > 1:
+        names = " and ".join(name for name, _ in answers)
+        raise ConfigError(
+            f"the plugins {names} each take {wanted}: uninstall one, or use its class directly"
+        )
+    return answers[0][1]
+
+
+def _manager_for(plugin: object, name: str) -> pluggy.PluginManager:
+    """A manager of its own, so that a plugin's faults and answers can be told from the others'."""
+    manager = pluggy.PluginManager("throttle")
+    manager.add_hookspecs(_Hooks)
+    manager.register(plugin, name)
+    try:
+        manager.check_pending()
+    except pluggy.PluginValidationError as error:
+        log.warning(
+            "The throttle plugin %s has a misspelt hook (%s). "
+            "The hooks are throttle_open_store and throttle_wrap_app.",
+            name,
+            error,
+        )
+    return manager
+
+
+def _checked(store: object, source: str) -> Store:
+    if isinstance(store, Store) and not isinstance(store, type):
+        return store
+    if isinstance(store, type):
+        raise ConfigError(f"{source} gave a class: use an instance, {store.__name__}(...)")
+    missing = [name for name in vars(Store) if name[0] != "_" and not hasattr(store, name)]
+    raise ConfigError(
+        f"{source} gave a {type(store).__name__}, which lacks {', '.join(missing)}: use a store "
+        f"(a redis-py client goes inside RedisStore(...)), or {_STORE_FORMS}"
+    )

@@ -1,0 +1,64 @@
+"""What a refused client is sent."""
+
+import json
+from dataclasses import replace
+from http import HTTPStatus
+
+from ._checks import not_awaitable
+from ._errors import ConfigError, brief
+from ._headers import HeaderPairs, policy_name
+from ._reason import Reason
+from ._response import Response
+from ._standing import Standing, refusing
+
+_QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
+_PROBLEMS = {
+    Reason.LIMITED: (HTTPStatus.TOO_MANY_REQUESTS, "The rate limit is used up."),
+    Reason.BANNED: (HTTPStatus.TOO_MANY_REQUESTS, "This client is banned for a time."),
+    Reason.BLOCKED: (HTTPStatus.FORBIDDEN, "This request is blocked."),
+    Reason.STORE_ERROR: (HTTPStatus.SERVICE_UNAVAILABLE, "The rate limit cannot be checked."),
+}
+_NEVER_FITS = "This request costs more than the limit allows, so it can never pass."
+_NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
+
+
+def problem(reason: Reason, retry_after: int | None, policies: Standing | None) -> Response:
+    """The default refusal, as RFC 9457 problem JSON. It holds no text from the request."""
+    status, detail = _PROBLEMS[reason]
+    body: dict[str, object] = {"title": status.phrase, "status": status.value, "detail": detail}
+    if retry_after is not None:
+        body["retry_after"] = retry_after
+    elif reason is Reason.LIMITED:
+        body["detail"] = _NEVER_FITS
+    if policies is not None:
+        body["type"] = _QUOTA_EXCEEDED
+        body["violated-policies"] = [
+            policy_name(change, policies) for change, *_ in refusing(policies.readings)
+        ]
+    return Response(status, json.dumps(body), [("Content-Type", "application/problem+json")])
+
+
+def completed(response: Response, reason: Reason, limit_headers: HeaderPairs) -> Response:
+    """The response with its status, and with each header that it did not set itself."""
+    status = response.status or _PROBLEMS[reason][0]
+    body = b"" if status in _NO_BODY else response.body
+    headers = [pair for pair in response.headers if pair[0].lower() != "content-length"]
+    wanted = [("Cache-Control", "no-store"), *limit_headers]
+    if status not in _NO_BODY:
+        wanted += ("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))
+    present = {name.lower() for name, _ in headers}
+    headers += [pair for pair in wanted if pair[0].lower() not in present]
+    return Response(status, body, headers)
+
+
+def custom(result: object) -> Response | None:
+    """What the `response` option returned."""
+    if result is None or isinstance(result, Response):
+        return result
+    not_awaitable("response", result)
+    raise ConfigError(f"response returned {brief(result)}: return a throttle_core.Response or None")
+
+
+def for_method(response: Response, method: str) -> Response:
+    # Some servers send whatever body they are given, even for HEAD.
+    return replace(response, body=b"") if method.upper() == "HEAD" else response

@@ -1,0 +1,131 @@
+"""A rule: a limit, and the requests that it applies to."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Never
+
+from . import _checks as checks
+from ._checks import POLICIES_BY_STRICTNESS, StoreErrorPolicy
+from ._errors import bad_option
+from ._keys import KeyFunction, everyone
+from ._paths import PathPattern, parse_path
+from ._rates import Duration, Rate, bare_number, parse_duration, parse_rates
+from ._request import Request
+from ._router import target
+
+Limit = int | str | Sequence[str] | Callable[[Request], int | str | Sequence[str] | None]
+Path = str | re.Pattern[str]
+
+_METHOD = re.compile(r"[A-Z][A-Z-]*")
+
+
+class Rule:
+    """A limit, the requests that it applies to, and whose counter they are charged to.
+
+    Each argument can be read back, tidied, as an attribute: `path` and `methods` as tuples,
+    `period` and `ban` in seconds. `rates` holds (units, seconds) pairs, or None if computed.
+    """
+
+    def __init__(
+        self,
+        limit: Limit,
+        period: Duration | None = None,
+        *,
+        path: Path | Iterable[Path] | None = None,
+        methods: str | Iterable[str] | None = None,
+        when: Callable[[Request], object] | None = None,
+        key: KeyFunction | None = None,
+        name: str | None = None,
+        cost: int | Callable[[Request], int] = 1,
+        count_if: Callable[[int], object] | None = None,
+        ban: Duration | None = None,
+        dry_run: bool = False,
+        on_store_error: StoreErrorPolicy | None = None,
+        **unknown: Never,
+    ) -> None:
+        if unknown:
+            checks.no_unknown_options(unknown, list(inspect.signature(Rule).parameters)[:-1])
+        self._period = None if period is None else parse_duration("period", period)
+        self._rates = _fixed_rates(limit, period, self._period)
+        self._ban = 0 if ban is None else parse_duration("ban", ban)
+        self.limit = limit
+        self.period = self._period and self._period / 1000
+        self.rates = tuple((units, ms / 1000) for units, ms in self._rates or ()) or None
+        self.ban = self._ban / 1000 or None
+
+        patterns = _patterns(path)
+        self.path = tuple(sorted({pattern.text for pattern in patterns}))
+        self.methods = _methods(methods)
+        self._targets = [target(self.methods, pattern) for pattern in patterns]
+        if not patterns:
+            self._targets = [target(self.methods, None)]
+        self.when = checks.optional_callback("when", when, "request")
+        self.key = checks.optional_callback("key", key, "request")
+        self._named = name is not None
+        self.name = _name(name, self.methods, self.path)
+
+        self.cost = _cost(cost, self._rates)
+        self.count_if = checks.optional_callback("count_if", count_if, "status")
+        self.dry_run = checks.flag("dry_run", dry_run)
+        self.on_store_error = on_store_error
+        if on_store_error is not None:
+            self.on_store_error = checks.choice(
+                "on_store_error", on_store_error, POLICIES_BY_STRICTNESS
+            )
+        refuse_shared_ban(self, key)
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.name!r}>"
+
+
+def refuse_shared_ban(rule: Rule, key: KeyFunction | None) -> None:
+    if rule.ban and key is everyone:
+        raise bad_option(
+            "ban", rule.ban, "with key=everyone one client could ban them all; drop one of the two"
+        )
+
+
+def _fixed_rates(limit: Limit, given_period: object, period: int | None) -> tuple[Rate, ...] | None:
+    if callable(limit):
+        checks.callback("limit", limit, "request")
+        return None
+    rates = parse_rates(limit, period)
+    if period is not None and bare_number(limit) is None:
+        raise bad_option("period", given_period, f"leave it out: {limit!r} names its own period")
+    return rates
+
+
+def _patterns(path: object) -> list[PathPattern]:
+    patterns = [parse_path("path", each) for each in checks.several(path)]
+    if path is not None and not patterns:
+        raise bad_option("path", path, "name a path, or leave it out to match all")
+    return patterns
+
+
+def _methods(methods: object) -> tuple[str, ...]:
+    names = " ".join(map(str, checks.several(methods))).upper().replace(",", " ").split()
+    if methods is not None and not (names and all(map(_METHOD.fullmatch, names))):
+        raise bad_option("methods", methods, 'use "POST" or ["GET", "POST"], or leave it out')
+    return tuple(sorted(set(names)))
+
+
+def _name(name: object, methods: Sequence[str], paths: Sequence[str]) -> str:
+    if name is None:
+        # A verbose regex has line breaks, which a header or a log line must not.
+        return " ".join(f"{','.join(methods)} {','.join(paths)}".split()) or "all"
+    if not isinstance(name, str) or not name.strip() or not name.strip().isprintable():
+        raise bad_option("name", name, 'use one line of text, like "login"')
+    return name.strip()
+
+
+def _cost(
+    cost: int | Callable[[Request], int], rates: Sequence[Rate] | None
+) -> int | Callable[[Request], int]:
+    if callable(cost):
+        return checks.callback("cost", cost, "request")
+    if not checks.is_int(cost) or cost < 0:
+        raise bad_option("cost", cost, "use a whole number, 0 or more, or a function")
+    if rates and cost > (least := min(units for units, _ in rates)):
+        raise bad_option("cost", cost, f"no request could pass; use at most the limit, {least}")
+    return cost

@@ -1,0 +1,5 @@
+"""Helpers for tests."""
+
+from ._clock import FakeClock
+
+__all__ = ["FakeClock"]
