@@ -1,0 +1,97 @@
+"""The ASGI adapter. It only translates: all policy is in the core."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from typing import Any, Unpack
+
+from throttle_core import ConfigError, Limiter, LimiterOptions, Response, make_limiter
+
+from ._scope import Scope, request_info
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+# Frameworks each declare their own types for the three arguments.
+App = Callable[[Any, Any, Any], Awaitable[None]]
+
+_STARTS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
+
+
+class ThrottleMiddleware:
+    """Limits an ASGI app. Takes a `Limiter` or the options for one, and keeps it as `.limiter`.
+
+    The app finds the decision in `scope["throttle.decision"]`.
+    """
+
+    def __init__(
+        self, app: App, limiter: Limiter | None = None, **options: Unpack[LimiterOptions]
+    ) -> None:
+        if not _takes(app, "scope", "receive", "send"):
+            raise ConfigError(
+                f"app is a {type(app).__name__}, not an ASGI app that takes (scope, receive, "
+                "send); for a WSGI app, import ThrottleMiddleware from throttle_wsgi"
+            )
+        self.app = app
+        self.limiter = make_limiter(limiter, options)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] not in ("http", "websocket"):
+            return await self.app(scope, receive, send)
+        scope = {**scope}
+        limiter = self.limiter
+        decision = await limiter.adecide(request_info(scope), limiter.clock())
+        scope["throttle.decision"] = decision
+        if refusal := decision.response:
+            return await _refuse(refusal, scope, receive, send)
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] in _STARTS:
+                ours = _encoded(await limiter.afinish(decision, message.get("status", 101)))
+                headers = [*(message.get("headers") or ())]
+                for name, _ in headers:
+                    if b"ratelimit" in (taken := name.lower()):
+                        ours = [pair for pair in ours if pair[0] != taken]
+                message = {**message, "headers": headers + ours}
+            elif message["type"] == "websocket.close":
+                # Before the handshake is accepted, the server sends this as a 403.
+                await limiter.afinish(decision, 403)
+            await send(message)
+
+        try:
+            await self.app(scope, receive, send_with_headers)
+        except Exception:
+            await limiter.afinish(decision, 500)
+            raise
+
+
+async def _refuse(response: Response, scope: Scope, receive: Receive, send: Send) -> None:
+    kind = "http.response"
+    if scope["type"] == "websocket":
+        if (await receive())["type"] != "websocket.connect":
+            return
+        kind = "websocket.http.response"
+        if kind not in (scope.get("extensions") or ()):
+            return await send({"type": "websocket.close", "code": 1008})
+    headers = _encoded(response.headers)
+    await send({"type": f"{kind}.start", "status": response.status, "headers": headers})
+    await send({"type": f"{kind}.body", "body": response.body})
+
+
+def _encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.lower().encode(), value.encode()) for name, value in headers]
+
+
+def is_asgi(app: object) -> bool:
+    """An app that takes any arguments might be WSGI too, so then it has to be async."""
+    is_async = any(map(inspect.iscoroutinefunction, (app, type(app).__call__)))
+    return _takes(app, "scope", "receive", "send") and (is_async or not _takes(app, "a", "b"))
+
+
+def _takes(app: Any, *arguments: str) -> bool:
+    try:
+        inspect.signature(app, follow_wrapped=False).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # Compiled code may publish no signature.
+    return True

@@ -1,0 +1,45 @@
+"""A WSGI environ as a RequestInfo."""
+
+from collections.abc import Iterator
+from wsgiref.types import WSGIEnvironment
+
+from throttle_core import Headers, RequestInfo
+
+_WITHOUT_PREFIX = ("CONTENT_TYPE", "CONTENT_LENGTH")
+
+
+class _EnvironHeaders(Headers):
+    __slots__ = ("_environ",)
+
+    def __init__(self, environ: WSGIEnvironment) -> None:
+        self._environ = environ
+
+    def find(self, name: str) -> str | None:
+        key = name.upper().replace("-", "_")
+        if key in _WITHOUT_PREFIX:
+            return self._environ.get(key) or None  # Servers set these to "" when none was sent.
+        return self._environ.get("HTTP_" + key)
+
+    def __iter__(self) -> Iterator[str]:
+        names = [
+            key.removeprefix("HTTP_").replace("_", "-").lower()
+            for key in self._environ
+            if key.startswith("HTTP_") or key in _WITHOUT_PREFIX
+        ]
+        return (name for name in dict.fromkeys(names) if self.find(name) is not None)
+
+
+def request_info(environ: WSGIEnvironment) -> RequestInfo:
+    path = environ.get("PATH_INFO") or "/"
+    if not path.isascii():
+        # WSGI gives the path's bytes as latin-1; rules are written in the text that they spell.
+        path = path.encode("latin-1", "replace").decode("utf-8", "replace")
+    peer = environ.get("REMOTE_ADDR")
+    return RequestInfo(
+        environ["REQUEST_METHOD"],
+        path,
+        peer if peer and peer != "localhost" else None,  # waitress's word for a unix socket
+        _EnvironHeaders(environ),
+        environ.get("QUERY_STRING", ""),
+        environ,
+    )

@@ -1,0 +1,108 @@
+"""The WSGI adapter. It only translates: all policy is in the core."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from http.client import responses
+from typing import Any, Unpack
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from throttle_core import ConfigError, Limiter, LimiterOptions, MemoryStore, make_limiter
+
+from ._environ import request_info
+
+
+class ThrottleMiddleware:
+    """Limits a WSGI app. Takes a `Limiter` or the options for one, and keeps it as `.limiter`.
+
+    The app finds the decision in `environ["throttle.decision"]`.
+    """
+
+    def __init__(
+        self,
+        app: WSGIApplication,
+        limiter: Limiter | None = None,
+        **options: Unpack[LimiterOptions],
+    ) -> None:
+        if not is_wsgi(app):
+            raise ConfigError(
+                f"app is a {type(app).__name__}, not a WSGI app that takes (environ, "
+                "start_response); for an ASGI app, import ThrottleMiddleware from throttle_asgi"
+            )
+        self.app = app
+        self.limiter = make_limiter(limiter, options)
+        self._needs_every_status = any(rule.count_if for rule in self.limiter.rules)
+        self._may_warn = isinstance(self.limiter.store, MemoryStore)
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if self._may_warn and environ.get("wsgi.multiprocess"):
+            self._warn_of_workers()
+        limiter = self.limiter
+        decision = limiter.decide(request_info(environ), limiter.clock())
+        environ["throttle.decision"] = decision
+        if refusal := decision.response:
+            status = refusal.status or 429
+            start_response(f"{status} {responses.get(status, 'Refused')}", list(refusal.headers))
+            return [refusal.body]
+
+        started = False
+
+        def start(status: str, headers: list[tuple[str, str]], *exc_info: Any, **named: Any) -> Any:
+            nonlocal started
+            started = True
+            ours = limiter.finish(decision, int(status[:3]))
+            for name, _ in headers:
+                if "ratelimit" in (taken := name.lower()):
+                    ours = [pair for pair in ours if pair[0].lower() != taken]
+            return start_response(status, [*headers, *ours], *exc_info, **named)
+
+        try:
+            body = self.app(environ, start)
+        except Exception:
+            limiter.finish(decision, 500)
+            raise
+        if started or not self._needs_every_status:
+            return body  # Untouched, which keeps close() and wsgi.file_wrapper working.
+        return _WatchedBody(body, on_error=lambda: limiter.finish(decision, 500))
+
+    def _warn_of_workers(self) -> None:
+        self._may_warn = False
+        logging.getLogger("throttle").warning(
+            "This server runs several worker processes, and with the memory store each counts "
+            "alone: 4 workers allow 4 times the limit. To share one, use "
+            'store="sqlite:///limits.db" (throttle-sqlite, one host) or store="redis://..." '
+            "(throttle-redis)."
+        )
+
+
+class _WatchedBody:
+    """The body of an app that starts its response only when iterated, and may raise first."""
+
+    def __init__(self, body: Iterable[bytes], on_error: Callable[[], object]) -> None:
+        self._body = body
+        self._on_error = on_error
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            # Not `yield from`, which would close the body a second time.
+            for chunk in self._body:  # noqa: UP028
+                yield chunk
+        except Exception:
+            self._on_error()
+            raise
+
+    def close(self) -> None:
+        if close := getattr(self._body, "close", None):
+            close()
+
+
+def is_wsgi(app: object) -> bool:
+    if not callable(app) or any(map(inspect.iscoroutinefunction, (app, type(app).__call__))):
+        return False
+    try:
+        inspect.signature(app, follow_wrapped=False).bind("environ", "start_response")
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # Compiled code may publish no signature.
+    return True
