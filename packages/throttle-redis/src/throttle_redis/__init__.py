@@ -1,0 +1,5 @@
+"""One rate limit across servers, through Redis or Valkey."""
+
+from ._store import RedisStore
+
+__all__ = ["RedisStore"]

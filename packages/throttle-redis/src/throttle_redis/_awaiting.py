@@ -1,0 +1,77 @@
+"""Carries out steps for asyncio code. A connection belongs to the loop that opened it."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from typing import Any
+
+from ._dialer import Dialers
+from ._pipe import Pipe
+from ._steps import FAILURES, Node, Result, Steps, blame, store_error
+
+_Place = tuple[int, asyncio.AbstractEventLoop]
+
+
+class AwaitingDriver:
+    def __init__(self, dialers: Dialers, timeout: float) -> None:
+        self._dialers = dialers
+        self._timeout = timeout
+        self._places: dict[_Place, tuple[dict[Node, Pipe], AsyncIterator[None]]] = {}
+
+    async def run(self, steps: Steps[Result]) -> Result:
+        place = os.getpid(), asyncio.get_running_loop()
+        pipes = self._places[place][0] if place in self._places else await self._move_in(place)
+        try:
+            step = next(steps)
+            while True:
+                if isinstance(step, float):
+                    await asyncio.sleep(step)
+                    step = next(steps)
+                    continue
+                try:
+                    reply = await self._call(pipes, *step)
+                except FAILURES as error:
+                    step = steps.throw(blame(error, step))
+                else:
+                    step = steps.send(reply)
+        except StopIteration as done:
+            result: Result = done.value
+            return result
+        except FAILURES as error:
+            raise store_error(error, step) from error
+
+    async def close(self) -> None:
+        """Close this loop's connections. Another loop's are closed when it shuts down."""
+        if here := self._places.get((os.getpid(), asyncio.get_running_loop())):
+            await _close(here[0])
+
+    def _call(
+        self, pipes: dict[Node, Pipe], node: Node, packed: bytes, commands: int
+    ) -> "asyncio.Future[Any]":
+        if node not in pipes:
+            pipes[node] = Pipe(self._dialers.connection(node, None), self._timeout)
+        return pipes[node].call(packed, commands)
+
+    async def _move_in(self, place: _Place) -> dict[Node, Pipe]:
+        for earlier in list(self._places):
+            if earlier[1].is_closed():
+                self._places.pop(earlier, None)
+        pipes: dict[Node, Pipe] = {}
+        closer = _close_at_shutdown(pipes)
+        self._places[place] = pipes, closer
+        await anext(closer)
+        return pipes
+
+
+async def _close_at_shutdown(pipes: dict[Node, Pipe]) -> AsyncIterator[None]:
+    # A loop closes its unfinished async generators as it shuts down, and offers no other hook.
+    try:
+        yield
+    finally:
+        await _close(pipes)
+
+
+async def _close(pipes: dict[Node, Pipe]) -> None:
+    for pipe in list(pipes.values()):
+        await pipe.close()
+    await asyncio.sleep(0)  # A transport closes its socket on the loop's next turn.

@@ -1,0 +1,72 @@
+"""The language between what is said to Redis and how it is sent.
+
+An operation is a generator. It yields steps, and is sent each reply or thrown each error. So the
+same routing, redirects and refunds serve both the blocking driver and the asyncio one.
+"""
+
+import re
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
+
+from redis import exceptions
+
+from throttle_core import StoreError
+
+Result = TypeVar("Result")
+
+
+class Node(NamedTuple):
+    """A server. With no port, `host` is the path of a unix socket."""
+
+    host: str
+    port: int | None
+    is_sentinel: bool = False
+
+    def __str__(self) -> str:
+        return self.host if self.port is None else f"{self.host}:{self.port}"
+
+
+Call = tuple[Node, bytes, int]
+"""Where to send, the packed commands, and how many they are. The last one's reply is the answer."""
+
+Steps = Generator[Call | float, Any, Result]
+"""A float asks for a pause of that many seconds."""
+
+FAILURES = (exceptions.RedisError, OSError)
+
+# A refusal inside a script comes back as a plain error, in words that vary by version.
+_ACL_IN_SCRIPT = re.compile(r"ACL failure|user executing the script")
+
+
+def command(*words: bytes) -> bytes:
+    """One command as it goes on the wire. redis-py's packer would take four times as long."""
+    packed = b"*%d\r\n" % len(words)
+    for word in words:
+        packed += b"$%d\r\n%b\r\n" % (len(word), word)
+    return packed
+
+
+def blame(error: Exception, step: Call | float) -> Exception:
+    """Note where an error arose: other steps, such as refunds, may follow before it is reported."""
+    vars(error)["step"] = step
+    return error
+
+
+def store_error(error: Exception, last_step: Call | float) -> StoreError:
+    """Name the server, and say plainly what an operator has to mend."""
+    step = vars(error).get("step", last_step)
+    node = step[0] if isinstance(step, tuple) else None
+    hint = ""
+    if isinstance(error, exceptions.AuthenticationError):
+        hint = "the password or user name is wrong or missing"
+        if node and node.is_sentinel:
+            hint += " (a Sentinel's goes in ?sentinel_password=)"
+    elif isinstance(error, exceptions.NoPermissionError) or _ACL_IN_SCRIPT.search(str(error)):
+        hint = "its ACL refuses this user"
+    elif isinstance(error, exceptions.OutOfMemoryError):
+        hint = "it is out of memory"
+    elif isinstance(error, exceptions.ReadOnlyError):
+        hint = "it is a read-only replica"
+    elif isinstance(error, exceptions.AskError):
+        hint = "it is part of a cluster, so the URL should start with redis+cluster://"
+    return StoreError(": ".join(filter(None, [f"Redis at {node}", hint, str(error)])))

@@ -1,0 +1,105 @@
+"""Store URLs. No message here repeats one, since it may hold a password."""
+
+import math
+import re
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import redis
+from redis.connection import parse_url
+
+from throttle_core import ConfigError
+
+from ._clients import address
+from ._dialer import Dialers, dialer, parameters
+from ._steps import Node
+from ._topology import Cluster, OneServer, Sentinel, Topology
+
+SCHEME = re.compile(r"(?:(?:redis|valkey)(s?)(?:\+(cluster|sentinel))?|(unix))://", re.IGNORECASE)
+_DEFAULT_TIMEOUT = 0.25
+_OUR_OPTIONS = {"timeout", "sentinel_username", "sentinel_password"}
+_ESCAPES = "in a password, write / as %2F, # as %23, ? as %3F and [ as %5B"
+
+
+def checked_timeout(timeout: object) -> float:
+    if timeout is None:
+        return _DEFAULT_TIMEOUT
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float):
+        raise ConfigError(f"timeout={timeout!r}: use a number of seconds, like 0.25")
+    if not 0 < timeout < math.inf:
+        raise ConfigError(f"timeout={timeout!r}: use a number of seconds above 0, like 0.25")
+    return timeout
+
+
+def read_url(url: str, timeout: float | None) -> tuple[Topology, Dialers, float]:
+    url = url.strip()
+    if not (scheme := SCHEME.match(url)):
+        raise ConfigError(
+            "a Redis URL starts with redis://, rediss://, unix://, valkey://, valkeys://, "
+            "redis+cluster:// or redis+sentinel://"
+        )
+    tls, kind, unix = ((part or "").lower() for part in scheme.groups())
+    try:
+        parts = urlsplit(url)
+        credentials, at, hosts = parts.netloc.rpartition("@")
+        addresses = [urlsplit(f"//{host.strip()}") for host in hosts.split(",")]
+        default_port = 26379 if kind == "sentinel" else 6379
+        nodes = [
+            Node(each.hostname or "localhost", each.port or default_port) for each in addresses
+        ]
+    except ValueError:
+        raise ConfigError(f"the Redis URL has a bad host or port; {_ESCAPES}") from None
+    if parts.fragment or ("@" in parts.path and not unix):
+        raise ConfigError(f"the Redis URL cannot be read; {_ESCAPES}")
+
+    service, path = "", parts.path
+    if kind == "sentinel":
+        service, _, path = path.removeprefix("/").partition("/")
+        if not service:
+            raise ConfigError("name the service: redis+sentinel://host:26379,host:26379/mymaster")
+    if unix and (hosts or not path):
+        raise ConfigError("give the socket's full path: unix:///run/redis/redis.sock")
+    if not unix and not re.fullmatch(r"[0-9]*", path := path.strip("/")):
+        raise ConfigError("a Redis URL ends in a database number, like redis://host:6379/0")
+    base = f"unix://{credentials}{at}" if unix else f"redis{tls}://{credentials}{at}host/"
+    connection_class, options = _options(f"{base}{path}?{parts.query}")
+    timeout = checked_timeout(options.get("timeout") if timeout is None else timeout)
+    servers = dialer(connection_class, options)
+
+    if kind == "sentinel":
+        as_sentinel = {name: options.get(f"sentinel_{name}") for name in ("username", "password")}
+        sentinels = dialer(connection_class, {**options, **as_sentinel, "db": 0})
+        nodes = [node._replace(is_sentinel=True) for node in nodes]
+        return Sentinel(nodes, unquote(service)), Dialers(servers, sentinels), timeout
+    if kind == "cluster":
+        if options.get("db"):
+            raise ConfigError("a Redis cluster has only database 0: end the URL after the ports")
+        return Cluster(nodes, timeout), Dialers(servers), timeout
+    if len(nodes) > 1:
+        raise ConfigError("for several hosts, start with redis+cluster:// or redis+sentinel://")
+    return OneServer(address(options) if unix else nodes[0]), Dialers(servers), timeout
+
+
+def _options(url: str) -> tuple[type, dict[str, Any]]:
+    try:
+        options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+    except ValueError as error:
+        raise ConfigError(f"the Redis URL has a bad option: {error}") from None
+    connection_class = options.pop("connection_class", redis.Connection)
+    # redis-py would notice only at the first request, and that would pass as an outage.
+    if (
+        unknown := options.keys()
+        - parameters(connection_class)
+        - _OUR_OPTIONS
+        - {"max_connections"}
+    ):
+        name = min(unknown)
+        fix = "start the URL with rediss://" if name.startswith("ssl") else "check its spelling"
+        raise ConfigError(f"the Redis URL has an unknown option {name!r}: {fix}")
+    try:
+        dialer(connection_class, options).connection(
+            Node("host", None if "path" in options else 1), 1
+        )
+    except redis.RedisError as error:
+        raise ConfigError(f"the Redis URL has a bad option: {error}") from None
+    return connection_class, options
