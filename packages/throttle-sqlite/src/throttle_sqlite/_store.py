@@ -1,0 +1,92 @@
+"""The SQLite store. It reads, calls the core's `advance` and writes, knowing nothing of windows."""
+
+import math
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from sqlite3 import Connection
+
+from throttle_core import Batch, ConfigError, Outcome, advance
+
+from ._database import Database
+
+
+class SQLiteStore:
+    """One exact limit for every process that opens this file, which must be on a local disk.
+
+    `timeout` is how many seconds to wait for a file that another process keeps locked.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, timeout: float = 5.0) -> None:
+        if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
+            raise ConfigError(f'path={path!r}: name a file, like "limits.db", or use "memory://"')
+        if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
+            raise ConfigError(f"timeout={timeout!r}: use a number of seconds above 0")
+        # Fixed now, so that a server that changes its folder later still finds the same file.
+        self._path = Path(path).expanduser().absolute()
+        self._database = Database(self._path, timeout)
+
+    def __repr__(self) -> str:
+        return f"SQLiteStore({str(self._path)!r})"
+
+    def apply(self, batch: Batch) -> Outcome:
+        return self._database.run(partial(_apply, batch))
+
+    def get(self, keys: Sequence[str], now: int) -> list[bytes | None]:
+        return self._database.run(partial(_get, keys, now))
+
+    def delete(self, keys: Sequence[str]) -> None:
+        self._database.run(partial(_delete, keys))
+
+    def clear(self, prefix: str) -> None:
+        self._database.run(partial(_clear, prefix))
+
+    def close(self) -> None:
+        self._database.close()
+
+    async def aapply(self, batch: Batch) -> Outcome:
+        return await self._database.arun(partial(_apply, batch))
+
+    async def aget(self, keys: Sequence[str], now: int) -> list[bytes | None]:
+        return await self._database.arun(partial(_get, keys, now))
+
+    async def adelete(self, keys: Sequence[str]) -> None:
+        await self._database.arun(partial(_delete, keys))
+
+    async def aclear(self, prefix: str) -> None:
+        await self._database.arun(partial(_clear, prefix))
+
+    async def aclose(self) -> None:
+        await self._database.aclose()
+
+
+def _apply(batch: Batch, db: Connection) -> Outcome:
+    db.execute("BEGIN IMMEDIATE")
+    states = _get(batch.keys, batch.now, db)
+    outcome = advance(batch, states)
+    for key, state, ttl in outcome.writes:
+        db.execute("REPLACE INTO states VALUES (?, ?, ?)", (key, state, batch.now + ttl))
+    if outcome.writes and None in states:
+        # Each new row clears away several expired ones, so the file stops growing.
+        db.execute(
+            "DELETE FROM states WHERE key IN (SELECT key FROM states WHERE expires <= ? LIMIT ?)",
+            (batch.now, 8 * len(states)),
+        )
+    return outcome
+
+
+def _get(keys: Sequence[str], now: int, db: Connection) -> list[bytes | None]:
+    query = "SELECT state FROM states WHERE key = ? AND expires > ?"
+    rows = [db.execute(query, (key, now)).fetchone() for key in keys]
+    return [row[0] if row else None for row in rows]
+
+
+def _delete(keys: Sequence[str], db: Connection) -> None:
+    db.execute("BEGIN IMMEDIATE")
+    db.executemany("DELETE FROM states WHERE key = ?", [(key,) for key in keys])
+
+
+def _clear(prefix: str, db: Connection) -> None:
+    # Keys are printable ASCII, so none holds a character as high as this.
+    db.execute("DELETE FROM states WHERE key >= ? AND key < ?", (prefix, prefix + "\x7f"))
