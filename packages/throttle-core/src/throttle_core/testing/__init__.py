@@ -1,5 +1,21 @@
-"""Helpers for tests."""
+"""Helpers for tests. `StoreConformance` needs the extra: install `throttle-core[testing]`."""
+
+from typing import TYPE_CHECKING
 
 from ._clock import FakeClock
 
-__all__ = ["FakeClock"]
+__all__ = ["FakeClock", "StoreConformance"]
+
+if TYPE_CHECKING:
+    from ._conformance import StoreConformance
+else:
+
+    def __getattr__(name: str) -> type:
+        if name != "StoreConformance":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            from ._conformance import StoreConformance
+        except ModuleNotFoundError as error:
+            message = f"StoreConformance needs {error.name}: install throttle-core[testing]"
+            raise ImportError(message) from error
+        return StoreConformance

@@ -1,0 +1,233 @@
+"""The tests that every store must pass. Unlike the rest of the core, they use threads and time."""
+
+import asyncio
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from secrets import token_hex
+from threading import Barrier
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+
+from .._batch import Batch, Change
+from .._limiter import Limiter
+from .._rule import Rule
+from .._sliding_window import slide
+from .._store import Store
+from ._clock import FakeClock
+from ._histories import HISTORIES, MINUTE, START, History, play
+
+
+class StoreConformance:
+    """Subclass this as `class TestMine(StoreConformance)`, with a pytest fixture named `store`.
+
+    Each test uses keys of its own and clears them, so the store need not be empty.
+    """
+
+    histories = 40
+    """How many random histories to play."""
+    seconds_to_expire = 5.0
+    """How long to wait for a state whose time is up to go."""
+
+    @pytest.fixture
+    def prefix(self, store: Store) -> Iterator[str]:
+        assert isinstance(store, Store), "The store lacks a method of throttle_core.Store."
+        prefix = f"conformance-{token_hex(8)}-"
+        yield prefix
+        store.clear(prefix)
+        store.close()
+
+    def test_agrees_with_the_core_on_random_histories(self, store: Store, prefix: str) -> None:
+        @settings(
+            max_examples=self.histories,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            report_multiple_bugs=False,
+            phases=[Phase.generate],  # Shrinking against a real store takes minutes.
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(HISTORIES)
+        def agrees(history: History) -> None:
+            play(history, store, f"{prefix}{token_hex(4)}:")
+
+        agrees()
+
+    @pytest.mark.parametrize("clients", ["aa", "ab"], ids=["one client", "two clients"])
+    @pytest.mark.parametrize("order", [1, -1], ids=["full last", "full first"])
+    def test_charges_all_of_a_batch_or_none(
+        self, store: Store, prefix: str, clients: str, order: int
+    ) -> None:
+        roomy, full = f"{prefix}{{{clients[0]}}}:roomy", f"{prefix}{{{clients[1]}}}:full"
+        changes = [Change("spend", "roomy", MINUTE, 5, 1), Change("spend", "full", MINUTE, 1, 1)]
+        batch = Batch([roomy, full][::order], changes[::order], START)
+        admitted = [store.apply(batch).admitted for _ in range(3)]
+        assert (admitted, _used(store, roomy)) == ([True, False, False], 1), (
+            "The store charged part of a batch. Give `advance` the whole batch, and make exactly "
+            "the writes that it returns."
+        )
+
+    def test_is_exact_under_threads(self, store: Store, prefix: str) -> None:
+        batch, start = _contended(prefix, limit=40), Barrier(8)
+
+        def race(_: int) -> int:
+            start.wait()
+            return sum(store.apply(batch).admitted for _ in range(10))
+
+        with ThreadPoolExecutor(8) as threads:
+            _assert_exact(sum(threads.map(race, range(8))), 40, "threads")
+
+    def test_is_exact_under_tasks(self, store: Store, prefix: str) -> None:
+        batch = _contended(prefix, limit=40)
+
+        async def race() -> int:
+            outcomes = await asyncio.gather(*(store.aapply(batch) for _ in range(80)))
+            await store.aclose()
+            return sum(outcome.admitted for outcome in outcomes)
+
+        _assert_exact(asyncio.run(race()), 40, "tasks")
+
+    def test_forgets_a_state_when_its_time_is_up(self, store: Store, prefix: str) -> None:
+        store.apply(Batch([prefix], [Change("spend", "brief", 10, 1, 1)], START))
+        # A store may go by `now` or by a clock of its own, so let both pass.
+        deadline = time.monotonic() + self.seconds_to_expire
+        while store.get([prefix], START + MINUTE)[0] is not None:
+            assert time.monotonic() < deadline, (
+                "The store never expires a state: one with 20 ms to live is still there. The third "
+                "item of each write is its time to live, in milliseconds."
+            )
+            time.sleep(0.02)
+
+    def test_keeps_a_state_for_as_long_as_its_last_write_says(
+        self, store: Store, prefix: str
+    ) -> None:
+        store.apply(_spend(prefix))
+        store.apply(_spend(prefix, now=START + MINUTE))
+        assert store.get([prefix], START + 3 * MINUTE - 1)[0] is not None, (
+            "The store expired a state early. Each write sets a new time to live."
+        )
+
+    def test_holds_a_ban_until_it_ends(self, store: Store, prefix: str) -> None:
+        clock = FakeClock(START / 1000)
+        rule = Rule("1/minute", name="login", ban="1h")
+        limiter = Limiter(rules=[rule], store=store, namespace=prefix, clock=clock)
+        seen = []
+        for wait in (0, 0, 3599, 1):
+            clock.advance(wait)
+            decision = limiter.hit(rule, "198.51.100.7")
+            seen.append((decision.reason.value, decision.retry_after))
+        assert seen == [("ok", None), ("banned", 3600), ("banned", 1), ("ok", None)], (
+            f"A ban did not last exactly its hour: {seen}. A batch that is refused can have writes "
+            "too, and they must be made."
+        )
+
+    def test_settles_up_and_down(self, store: Store, prefix: str) -> None:
+        limiter = Limiter(limit="100/minute", store=store, namespace=prefix, clock=FakeClock(1e9))
+        seen = []
+        for cost in (0, 30, 5, 500):
+            limiter.settle(limiter.hit("default", "198.51.100.7", cost=10), cost)
+            seen.append(limiter.peek("default", "198.51.100.7").remaining)
+        assert seen == [100, 70, 65, 0], f"Settlements left {seen}, not [100, 70, 65, 0]."
+
+    def test_gets_and_deletes_exactly_the_keys_named(self, store: Store, prefix: str) -> None:
+        keys = [prefix + end for end in ("a", "A", "a'\"\\%_*?[", "z" * (250 - len(prefix)))]
+        for cost, key in enumerate(keys, 1):
+            store.apply(_spend(key, cost))
+        assert [_used(store, key) for key in keys] == [1, 2, 3, 4], (
+            "Keys that differ in case, hold punctuation or are 250 long must be kept apart."
+        )
+        store.delete([keys[0], prefix + "absent"])
+        gone = [state is None for state in store.get(keys, START)]
+        assert gone == [True, False, False, False], (
+            "delete() must forget the keys named and no others, and get() must answer in order, "
+            "with None where there is no state."
+        )
+
+    @pytest.mark.parametrize("namespace", ["ab", "a*", "a%", "a_", "a?", "a[b]", "a\\b"])
+    def test_clears_one_namespace_only(self, store: Store, prefix: str, namespace: str) -> None:
+        inside = [f"{prefix}{namespace}:{{{client}}}" for client in range(3)]
+        outside = [f"{prefix}{name}:{{0}}" for name in ("ab", "AB", "abc") if name != namespace]
+        for key in inside + outside:
+            store.apply(_spend(key))
+        store.clear(f"{prefix}{namespace}:")
+        left = [key for key in inside + outside if _used(store, key)]
+        assert left == outside, (
+            f"clear() must take its prefix as plain text, not a pattern. It left {left}."
+        )
+
+    def test_sync_and_async_see_the_same_counts(self, store: Store, prefix: str) -> None:
+        keys = [prefix + "a", prefix + "b"]
+
+        async def spend() -> list[bytes | None]:
+            await store.aapply(_spend(keys[0]))
+            return list(await store.aget(keys, START))
+
+        async def forget() -> None:
+            await store.adelete(keys[:1])
+            await store.aclear(keys[1])
+            await store.aclose()
+
+        for key in keys:
+            store.apply(_spend(key))
+        # Each asyncio.run() has a loop of its own, which the store must survive.
+        for total in (2, 3):
+            assert asyncio.run(spend()) == list(store.get(keys, START)), "aget() and get() differ."
+            assert _used(store, keys[0]) == total, "aapply() and apply() count apart."
+        asyncio.run(forget())
+        assert not any(store.get(keys, START)), "adelete() or aclear() left a state."
+
+    def test_opens_again_after_close(self, store: Store, prefix: str) -> None:
+        for _ in range(2):
+            store.apply(_spend(prefix))
+            store.close()
+        store.close()
+        assert _used(store, prefix) == 2, "close() must release connections and keep the counts."
+
+    @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
+    def test_survives_a_fork(self, store: Store, prefix: str) -> None:
+        def counts_right(key: str, cost: int) -> bool:
+            passed = [store.apply(_spend(key, cost)).admitted for _ in range(100)]
+            return passed.count(True) == 100 // cost
+
+        store.apply(_spend(prefix))
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            child = os.fork()
+        if not child:
+            try:
+                os._exit(0 if counts_right(prefix + "child", 3) else 1)
+            finally:
+                os._exit(1)
+        parent_was_right = counts_right(prefix + "parent", 2)
+        assert (os.waitpid(child, 0)[1], parent_was_right) == (0, True), (
+            "After a fork the two processes got wrong answers. A child needs its own connection."
+        )
+
+
+class _SlowToRead(list[Change]):
+    """Gives other threads time to cut in between a store's read and its write."""
+
+    def __iter__(self) -> Iterator[Change]:
+        time.sleep(0.0002)
+        return super().__iter__()
+
+
+def _contended(key: str, limit: int) -> Batch:
+    return Batch([key], _SlowToRead([Change("spend", "race", MINUTE, limit, 1)]), START)
+
+
+def _assert_exact(admitted: int, limit: int, racers: str) -> None:
+    assert admitted == limit, (
+        f"The store is not atomic: racing {racers} got {admitted} past a limit of {limit}. Nothing "
+        "may write a batch's keys between its read and its writes."
+    )
+
+
+def _spend(key: str, cost: int = 1, now: int = START) -> Batch:
+    return Batch([key], [Change("spend", "rule", MINUTE, 100, cost)], now)
+
+
+def _used(store: Store, key: str) -> int:
+    return slide(store.get([key], START)[0], MINUTE, START)[3]

@@ -1,0 +1,122 @@
+"""Random histories of batches, played on a store and on a plain dict side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hypothesis import strategies as st
+
+from .._batch import Batch, Change, Outcome, advance, charges, settlement
+from .._rates import MAX_LIMIT, MAX_PERIOD
+from .._sliding_window import MAX_COUNT
+from .._store import Store
+
+START = 1_800_000_000_000
+# No state is written with less than a period to live, so none expires in real time mid-test.
+MINUTE = 60_000
+
+
+@dataclass(frozen=True)
+class _Rule:
+    rates: list[tuple[int, int]]
+    ban: int
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class _Step:
+    wait: float
+    """In periods of the first rule."""
+    action: str
+    clients: list[int | None]
+    """For each rule, whose counter it charges; None if it does not apply."""
+    cost: int
+
+
+@dataclass(frozen=True)
+class History:
+    rules: list[_Rule]
+    steps: list[_Step]
+
+
+def _histories(limits: st.SearchStrategy[int], costs: st.SearchStrategy[int]) -> "_Histories":
+    periods = st.sampled_from([MINUTE, 2 * MINUTE, MAX_PERIOD]) | st.integers(MINUTE, MAX_PERIOD)
+    rates = st.lists(st.tuples(limits, periods), min_size=1, max_size=2, unique_by=lambda r: r[1])
+    rule = st.builds(
+        _Rule, rates, st.sampled_from([0, MINUTE]), st.sampled_from([False] * 3 + [True])
+    )
+    step = st.builds(
+        _Step,
+        st.sampled_from([0, 0, 0.5, 1, 2]) | st.floats(0, 1.5),
+        st.sampled_from(["spend", "spend", "spend", "check", "settle"]),
+        st.lists(st.sampled_from([0, 0, 1, None]), min_size=3, max_size=3),
+        costs,
+    )
+    return st.builds(
+        History, st.lists(rule, min_size=1, max_size=3), st.lists(step, min_size=8, max_size=30)
+    )
+
+
+_Histories = st.SearchStrategy[History]
+_SMALL = _histories(st.integers(1, 6), st.integers(0, 4))
+_HUGE = _histories(
+    st.integers(MAX_LIMIT // 2, MAX_LIMIT),
+    st.integers(MAX_LIMIT // 100, MAX_LIMIT // 2) | st.just(MAX_COUNT),
+)
+HISTORIES = _SMALL | _HUGE
+
+
+def play(history: History, store: Store, prefix: str) -> None:
+    expected: dict[str, bytes] = {}
+    unsettled: list[Outcome] = []
+    now = START
+    for step in history.steps:
+        now += round(step.wait * history.rules[0].rates[0][1])
+        if step.action == "settle" and unsettled:
+            batch = _settling(unsettled.pop(step.cost % len(unsettled)), step.cost, now)
+        else:
+            batch = _asking(history.rules, step, prefix, now)
+        if not batch.keys:
+            continue
+        right = advance(batch, [expected.get(key) for key in batch.keys])
+        outcome = store.apply(batch)
+        assert (outcome.admitted, list(outcome.writes)) == (right.admitted, right.writes), (
+            "apply() disagrees with the core's arithmetic: it must pass `advance` the states last "
+            f"written, in the order of batch.keys.\n{batch}\nwanted {right}\ngot {outcome}"
+        )
+        expected.update((key, state) for key, state, _ in right.writes)
+        _check_kept(store, right.writes, now)
+        unsettled.append(right)
+
+
+def _check_kept(store: Store, writes: Sequence[tuple[str, bytes, int]], now: int) -> None:
+    lasting = {key: state for key, state, ttl in writes if ttl >= MINUTE}
+    if lasting:
+        kept = dict(zip(lasting, store.get(list(lasting), now), strict=True))
+        assert kept == lasting, (
+            f"apply() did not store the outcome's writes as they are.\nwanted {lasting}\ngot {kept}"
+        )
+
+
+def _asking(rules: list[_Rule], step: _Step, prefix: str, now: int) -> Batch:
+    changes: dict[str, Change] = {}
+    for number, (rule, client) in enumerate(zip(rules, step.clients, strict=False)):
+        if client is None:
+            continue
+        name, key = f"rule{number}", f"{prefix}{{{client}}}:rule{number}"
+        if rule.ban:
+            changes[f"{key}:ban"] = Change("ban", name, rule.ban, dry_run=rule.dry_run)
+        for limit, period in rule.rates:
+            changes[f"{key}:{period}"] = Change(
+                "check" if step.action == "check" else "spend",
+                name,
+                period,
+                limit,
+                step.cost,
+                dry_run=rule.dry_run,
+            )
+    return Batch(list(changes), list(changes.values()), now)
+
+
+def _settling(outcome: Outcome, cost: int, now: int) -> Batch:
+    changes = {key: settlement(change, window, cost) for key, change, window in charges(outcome)}
+    return Batch(list(changes), list(changes.values()), now)

@@ -1,0 +1,147 @@
+"""The headers on every counted response, and what a refusal holds."""
+
+import http_sf
+import pytest
+
+from throttle_core import ConfigError, Response, Rule
+
+
+def test_the_default_refusal_is_short_problem_json(open_site):
+    site = open_site(limit="1/minute")
+    site.get()
+    reply = site.get("/<script>", headers={"X-Forwarded-For": "<script>"})
+    assert reply.json == {
+        "title": "Too Many Requests",
+        "status": 429,
+        "detail": "The rate limit is used up.",
+        "retry_after": 60,
+    }
+    assert dict(reply.headers) == {
+        "content-type": "application/problem+json",
+        "content-length": str(len(reply.body)),
+        "cache-control": "no-store",
+        "ratelimit-limit": "1",
+        "ratelimit-remaining": "0",
+        "ratelimit-reset": "60",
+        "retry-after": "60",
+    }
+
+
+def test_a_refused_head_has_the_length_and_no_body(open_site):
+    site = open_site(limit="1/minute", on_decision=(seen := []).append)
+    site.get()
+    assert site.request("HEAD").headers["Content-Length"] == str(len(site.get().body))
+    assert seen[1].response.body == b""
+
+
+@pytest.mark.parametrize("status", [404, 500])
+def test_the_apps_errors_carry_the_headers(open_site, status):
+    site = open_site(limit="5/minute")
+    site.view = lambda decision: status
+    assert site.get().figures == (5, 4, 60)
+
+
+def test_a_header_that_the_app_set_is_kept_and_not_doubled(open_site):
+    site = open_site(limit="5/minute")
+    site.view = lambda decision: (200, [("RATELIMIT-limit", "77")])
+    assert site.get().figures == (77, 4, 60)
+
+
+def test_headers_come_from_the_least_remaining_then_the_latest_reset(make_site, clock):
+    site = make_site(limit="2/second; 3/minute; 3/hour")
+    assert site.get().figures == (2, 1, 1)
+    clock.advance(5)
+    assert site.get().figures == (3, 1, 3595)
+
+
+def test_a_refusal_names_the_longest_wait(make_site):
+    rules = [Rule("1/minute", name="a"), Rule("5/hour", name="b", cost=3)]
+    site = make_site(rules=rules, on_decision=(seen := []).append)
+    site.get()
+    assert site.get().figures == (1, 0, 3600)
+    assert (seen[1].rule, seen[1].retry_after) == ("b", 3600)
+
+
+def test_nothing_counted_means_no_count(open_site):
+    site = open_site(rules=[Rule("1/minute", path="/login")], safelist="/health")
+    assert [site.get(path).figures for path in ("/", "/health")] == [None, None]
+    assert [decision.reason for decision in site.reached] == ["unlimited", "safelisted"]
+
+
+def test_retry_after_does_not_depend_on_the_style(open_site):
+    site = open_site(limit="1/minute", headers=None)
+    replies = [site.get(), site.get()]
+    assert [(reply.figures, reply.retry_after) for reply in replies] == [(None, None), (None, 60)]
+
+
+def test_x_ratelimit_resets_in_epoch_seconds_and_never_early(open_site, clock):
+    clock.advance(0.25)
+    reply = open_site(limit="5/minute", headers=["ratelimit", " X-RateLimit"]).get()
+    sent = [reply.headers[f"X-RateLimit-{name}"] for name in ("Limit", "Remaining", "Reset")]
+    assert (sent, reply.figures) == (["5", "4", "1800000061"], (5, 4, 60))
+
+
+def test_draft_10_parses_as_structured_fields(open_site, clock):
+    rules = [Rule("1/minute", name='lo"g\\in é'), Rule("9/500ms; 1000/hour", name="api")]
+    site = open_site(rules=rules, headers="draft-10")
+    site.get()
+    clock.advance(43)
+    reply = site.get()
+
+    def parsed(name):
+        return http_sf.parse(reply.headers[name].encode(), tltype="list")
+
+    login = "lo%22g%5Cin %C3%A9"
+    assert parsed("RateLimit-Policy") == [
+        ("api:0.5s", {"q": 9, "w": 1}),
+        ("api:3600s", {"q": 1000, "w": 3600}),
+        (login, {"q": 1, "w": 60}),
+    ]
+    assert parsed("RateLimit") == [(login, {"r": 0, "t": 17})]
+    assert (reply.retry_after, reply.figures) == (17, None)
+    assert reply.json["type"].endswith("#quota-exceeded")
+    assert reply.json["violated-policies"] == [login]
+
+
+def test_a_custom_response_gets_what_it_does_not_set(open_site):
+    def response(request, decision):
+        if request.path == "/page":
+            return Response(body=f"Wait {decision.retry_after} s é", headers={"retry-after": 99})
+        return Response(503) if request.path == "/empty" else None
+
+    site = open_site(limit="1/minute", response=response, blocklist="/blocked")
+    site.get()
+    page = site.get("/page")
+    assert (page.status, page.body.decode(), page.retry_after) == (429, "Wait 60 s é", 99)
+    assert (page.figures, page.headers["Content-Type"]) == ((1, 0, 60), "text/plain; charset=utf-8")
+    assert (site.get("/empty").status, site.get("/empty").retry_after) == (503, 60)
+    assert site.get("/other").json["status"] == 429
+    assert site.get("/blocked").json["status"] == 403
+
+
+def test_a_custom_response_can_build_on_the_default(open_site):
+    def response(request, decision):
+        default = decision.response
+        return Response(body=default.body, headers=[*default.headers, ("Vary", "Origin")])
+
+    site = open_site(limit="1/minute", response=response)
+    site.get()
+    reply = site.get()
+    assert (reply.json["status"], reply.headers["Vary"], reply.figures) == (
+        429,
+        "Origin",
+        (1, 0, 60),
+    )
+
+
+def test_request_text_in_a_custom_header_cannot_start_another(open_site):
+    site = open_site(limit="1/minute", response=lambda r, d: Response(headers={"X-Path": r.path}))
+    site.get()
+    assert site.get("/é\r\nSet-Cookie: a").headers["X-Path"] == "/%C3%A9%0D%0ASet-Cookie: a"
+
+
+def test_a_response_of_another_type_is_an_error(open_site):
+    site = open_site(limit="1/minute", response=lambda request, decision: "Slow down")
+    site.get()
+    with pytest.raises(ConfigError, match=r"return a throttle_core\.Response or None"):
+        site.get()

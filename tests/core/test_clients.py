@@ -1,0 +1,108 @@
+"""The client's address, from the peer and one forwarding header."""
+
+import ipaddress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from throttle_core import PRIVATE_NETWORKS, Limiter, RequestInfo
+
+A, B, PROXY = "198.51.100.7", "203.0.113.9", "10.0.0.1"
+
+
+def decide(peer, value=None, name="X-Forwarded-For", **options):
+    request = RequestInfo(remote_addr=peer, headers={} if value is None else {name: value})
+    return Limiter(limit="1/s", **options).decide(request, 0)
+
+
+def client(*arguments, **options):
+    return decide(*arguments, **options).request.ip
+
+
+@pytest.mark.parametrize(
+    ("peer", "value", "expected"),
+    [
+        (A, B, A),
+        ("testclient", B, "testclient"),
+        *[(peer, A, A) for peer in (PROXY, "127.0.0.1", "::1", "172.31.0.1", "fd00::1", None, "")],
+        ("::ffff:10.0.0.1", A, A),
+        ("172.32.0.1", A, "172.32.0.1"),
+        (PROXY, None, PROXY),
+        (PROXY, f"{B},{A} , 192.168.0.1", A),
+        (PROXY, "10.0.0.3, 10.0.0.2", "10.0.0.3"),
+        (PROXY, f"{A}, unknown, 10.0.0.2", "10.0.0.2"),
+        (PROXY, "010.0.0.1", PROXY),
+        (PROXY, f"{A}:4711", A),
+        (PROXY, "[2001:DB8:0::1]:443", "2001:db8::1"),
+        (PROXY, "fe80::1%eth0", "fe80::1"),
+        (PROXY, f"::ffff:{A}", A),
+        (PROXY, f"64:ff9b::{A}", A),
+        (PROXY, A + ", 10.0.0.2" * 31, A),
+        (PROXY, A + ", 10.0.0.2" * 32, "10.0.0.2"),
+    ],
+)
+def test_the_default_trust(peer, value, expected):
+    assert client(peer, value) == expected
+
+
+@pytest.mark.parametrize(
+    ("trusted", "peer", "value", "expected"),
+    [
+        ([], PROXY, A, PROXY),
+        ([], None, A, None),
+        (B, PROXY, A, PROXY),
+        ("203.0.113.0/24, UNIX", None, f"{A}, {B}", A),
+        ([ipaddress.ip_network("203.0.113.0/24")], B, A, A),
+        ([*PRIVATE_NETWORKS, B], PROXY, f"{A}, {B}", A),
+        (0, PROXY, A, PROXY),
+        (1, B, f"{A}, {PROXY}", PROXY),
+        (2, B, f"1.1.1.1, {A}, {B}", A),
+        (2, B, A, B),
+        (2, PROXY, f"junk, {B}", B),
+    ],
+)
+def test_trusted_proxies(trusted, peer, value, expected):
+    assert client(peer, value, trusted_proxies=trusted) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (f"for={A}", A),
+        (f'for={B}, proto=https; For="{A}:4711";by=10.0.0.9, for=10.0.0.2', A),
+        ('for="[2001:db8::1]:_hidden"', "2001:db8::1"),
+        (f'host="a,for={B}";for={A}', A),
+        (f'for="{B}, for={A}', A),
+        (f"for={A}, for=_hidden", PROXY),
+        (f"for={A}, proto=https", PROXY),
+        ('"' * 65536, PROXY),
+    ],
+    ids=range(8),
+)
+def test_forwarded(value, expected):
+    assert client(PROXY, value, "forwarded", forwarded_header="Forwarded") == expected
+
+
+def test_only_the_configured_header_is_read():
+    assert client(PROXY, f"for={A}", "Forwarded") == PROXY
+    assert client(PROXY, A, forwarded_header="CF-Connecting-IP") == PROXY
+    assert client(PROXY, A, "cf-connecting-ip", forwarded_header="CF-Connecting-IP") == A
+
+
+def test_the_prefix_names_the_counter_and_lists_see_the_full_address():
+    assert decide("2001:db8:1:2::3", ipv6_prefix=48).quotas[0].key == "2001:db8:1::/48"
+    reasons = [decide(f"2001:db8::{n}", safelist="2001:db8::1").reason for n in (1, 2)]
+    assert reasons == ["safelisted", "ok"]
+
+
+@given(st.text() | st.text('for=";,\\[]:. 1%'), st.sampled_from(["Forwarded", "X-Forwarded-For"]))
+def test_nothing_that_a_client_sends_changes_what_the_proxy_appended(sent, name):
+    appended = f'for="{A}"' if name == "Forwarded" else A
+    assert client(PROXY, f"{sent}, {appended}", name, forwarded_header=name) == A
+    ipaddress.ip_address(client(PROXY, sent, name, forwarded_header=name))
+
+
+@given(st.ip_addresses())
+def test_every_spelling_of_an_address_is_one_client(address):
+    assert client(address.exploded.upper()) == client(address.compressed)

@@ -1,0 +1,114 @@
+"""The memory that a limiter holds in the process."""
+
+import gc
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Barrier
+
+import pytest
+
+from throttle_core import Limiter, MemoryStore, RequestInfo, Rule
+
+from ..support.stores import FlakyStore
+
+RULE = Rule("1/minute", name="rule")
+
+
+@contextmanager
+def traced():
+    def held():
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        yield held
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.fixture
+def hasty_threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(interval)
+
+
+def race(work):
+    start = Barrier(16)
+
+    def run(_):
+        start.wait()
+        return work()
+
+    with ThreadPoolExecutor(16) as threads:
+        return list(threads.map(run, range(16)))
+
+
+def test_16_threads_never_get_past_the_limit(hasty_threads):
+    limiter = Limiter(limit="5/minute")
+    requests = [RequestInfo(remote_addr=f"198.51.100.{n}") for n in range(250)]
+    passed = race(lambda: [limiter.decide(request, 0).allowed for request in requests])
+    assert {sum(column) for column in zip(*passed, strict=True)} == {5}
+
+
+def test_16_threads_settle_a_charge_once(hasty_threads):
+    limiter = Limiter(limit="999/minute")
+    decisions = [limiter.hit("default", "a", now=0) for _ in range(200)]
+    assert sum(race(lambda: sum(limiter.settle(d, 2, now=0) for d in decisions))) == 200
+    assert limiter.peek("default", "a", now=0).remaining == 599
+
+
+def test_when_full_it_drops_those_seen_longest_ago_and_bans_last(caplog):
+    banning = Rule("1/minute", name="banning", ban="1h")
+    limiter = Limiter(rules=[RULE], store=MemoryStore(max_keys=20), clock=lambda: 0)
+    for rule, key in [(banning, "banned"), (banning, "banned"), (RULE, "idle"), (RULE, "busy")]:
+        limiter.hit(rule, key)
+    for number in range(100):
+        limiter.hit(RULE, number)
+        assert not limiter.hit(RULE, "busy")
+    assert limiter.peek(RULE, "idle")
+    assert limiter.peek(banning, "banned").reason == "banned"
+    assert ["memory store is full" in message for message in caplog.messages] == [True]
+
+
+def test_the_memory_of_expired_clients_is_given_back():
+    limiter = Limiter(limit="1/minute")
+    with traced() as held:
+        for number in range(5000):
+            limiter.hit(RULE, number, now=number / 1000)
+        full = held()
+        limiter.hit(RULE, "late", now=126)
+        assert held() < full / 50
+
+
+@pytest.mark.parametrize(
+    "store", [lambda: MemoryStore(max_keys=500), FlakyStore], ids=["memory", "shared"]
+)
+def test_no_cache_grows_without_bound(store):
+    rule = Rule(lambda r: f"{r.query}/ms", path="/{any}", cost=lambda r: int(r.query))
+    limiter = Limiter(rules=[rule], store=store())
+
+    def most_blocks_held(thousands):
+        held = []
+        for thousand in thousands:
+            for number in range(1000 * thousand + 1, 1000 * thousand + 1001):
+                peer = f"10.0.{number >> 8}.{number & 255}"
+                request = RequestInfo(path=f"/{number}", remote_addr=peer, query=str(number))
+                assert [limiter.decide(request, number).allowed for _ in "12"] == [True, False]
+            held.append(sys.getallocatedblocks())
+        return max(held)
+
+    gc.collect()
+    assert most_blocks_held(range(10)) + 5000 > most_blocks_held(range(10, 20))
+
+
+def test_a_long_key_is_held_in_a_bounded_form():
+    limiter = Limiter(limit="1/minute")
+    with traced() as held:
+        for number in range(20):
+            limiter.hit(RULE, f"{number}" + "k" * 1_000_000, now=0)
+        assert held() < 100_000

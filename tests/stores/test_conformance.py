@@ -1,0 +1,106 @@
+"""Our stores pass the conformance suite, and stores with known faults do not."""
+
+import asyncio
+
+import pytest
+
+from throttle_core import Batch, MemoryStore, advance
+from throttle_core.testing import StoreConformance
+from throttle_redis import RedisStore
+from throttle_sqlite import SQLiteStore
+
+from ..support.redis_servers import RedisServer, cluster_url
+
+
+class TestMemory(StoreConformance):
+    @pytest.fixture
+    def store(self):
+        return MemoryStore()
+
+
+class TestSQLite(StoreConformance):
+    @pytest.fixture
+    def store(self, tmp_path):
+        return SQLiteStore(tmp_path / "limits.db")
+
+
+class TestRedis(StoreConformance):
+    histories = 300  # This is what holds the Lua and the Python equal.
+
+    @pytest.fixture
+    def store(self, shared_redis):
+        return RedisStore(shared_redis.url, timeout=10)
+
+
+class TestRedisCluster(StoreConformance):
+    @pytest.fixture
+    def store(self, shared_cluster):
+        return RedisStore(cluster_url(shared_cluster), timeout=10)
+
+
+@pytest.fixture(scope="module")
+def valkey():
+    with RedisServer(binary="valkey-server") as server:
+        yield server
+
+
+class TestValkey(StoreConformance):
+    @pytest.fixture
+    def store(self, valkey):
+        return RedisStore(valkey.url.replace("redis", "valkey"), timeout=10)
+
+
+class NotAtomic(MemoryStore):
+    def apply(self, batch):
+        outcome = advance(batch, self.get(batch.keys, batch.now))
+        self._states.update((key, state) for key, state, _ in outcome.writes)
+        return outcome
+
+    async def aapply(self, batch):
+        outcome = advance(batch, self.get(batch.keys, batch.now))
+        await asyncio.sleep(0)
+        self._states.update((key, state) for key, state, _ in outcome.writes)
+        return outcome
+
+
+class ChargesPartOfABatch(MemoryStore):
+    def apply(self, batch):
+        outcome = advance(batch, self.get(batch.keys, batch.now))
+        for key, change in zip(batch.keys, batch.changes, strict=True):
+            super().apply(Batch([key], [change], batch.now))
+        return outcome
+
+
+class NeverExpires(MemoryStore):
+    def get(self, keys, now):
+        return [self._states.get(key) for key in keys]
+
+
+class WritesOnlyIfAdmitted(MemoryStore):
+    def apply(self, batch):
+        outcome = advance(batch, self.get(batch.keys, batch.now))
+        return super().apply(batch) if outcome.admitted else outcome
+
+
+class ClearsTooMuch(MemoryStore):
+    def clear(self, prefix):
+        super().clear(prefix.partition("*")[0])
+
+
+@pytest.mark.parametrize(
+    ("faulty", "test", "arguments", "message"),
+    [
+        (NotAtomic, "is_exact_under_threads", (), r"not atomic: racing threads got \d+ past"),
+        (NotAtomic, "is_exact_under_tasks", (), "not atomic: racing tasks got 80 past"),
+        (ChargesPartOfABatch, "charges_all_of_a_batch_or_none", ("ab", 1), "part of a batch"),
+        (ChargesPartOfABatch, "agrees_with_the_core_on_random_histories", (), "apply()"),
+        (NeverExpires, "forgets_a_state_when_its_time_is_up", (), "never expires"),
+        (WritesOnlyIfAdmitted, "holds_a_ban_until_it_ends", (), "refused can have writes"),
+        (ClearsTooMuch, "clears_one_namespace_only", ("a*",), "plain text, not a pattern"),
+    ],
+)
+def test_the_suite_says_what_is_wrong_with_a_faulty_store(faulty, test, arguments, message):
+    suite = StoreConformance()
+    suite.seconds_to_expire = 0.05
+    with pytest.raises(AssertionError, match=message):
+        getattr(suite, f"test_{test}")(faulty(), "prefix-", *arguments)
