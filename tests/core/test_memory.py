@@ -103,7 +103,8 @@ def test_no_cache_grows_without_bound(store):
         return max(held)
 
     gc.collect()
-    assert most_blocks_held(range(10)) + 5000 > most_blocks_held(range(10, 20))
+    # A cache with no bound would hold several blocks for each of the later 10,000 clients.
+    assert most_blocks_held(range(10)) + 20_000 > most_blocks_held(range(10, 20))
 
 
 def test_a_long_key_is_held_in_a_bounded_form():

@@ -153,6 +153,11 @@ def test_other_bad_values(make):
         make()
 
 
+def test_a_rule_cannot_be_changed():
+    with pytest.raises(AttributeError, match="make a new one with another dry_run"):
+        Rule("1/s").dry_run = True
+
+
 def test_options_make_a_copy_even_from_a_generator():
     limiter = Limiter(rules=(Rule("1/s") for _ in "x"), store=" MEMORY:// ")
     assert Limiter(**limiter.options).rules == limiter.rules

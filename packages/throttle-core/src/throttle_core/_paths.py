@@ -24,6 +24,7 @@ _STRAY = {
 
 @dataclass(frozen=True, slots=True)
 class PathPattern:
+    given: str | re.Pattern[str]
     text: str
     method: str | None
     segments: tuple[str | None, ...]
@@ -39,7 +40,7 @@ def tidy(path: str) -> str:
 
 def parse_path(option: str, given: object) -> PathPattern:
     if isinstance(given, re.Pattern) and isinstance(given.pattern, str):
-        return PathPattern(given.pattern, None, (), given, given)
+        return PathPattern(given, given.pattern, None, (), given, given)
     if not isinstance(given, str):
         raise bad_option(option, given, 'use text like "/login", or a compiled str regex')
     text, method = given.strip(), None
@@ -49,9 +50,11 @@ def parse_path(option: str, given: object) -> PathPattern:
         raise bad_option(option, given, f'start it with a slash: "/{text[:60]}"')
     if _SEVERAL_IN_ONE.search(text):
         raise bad_option(option, given, "give one path, or several in a list")
+    whole = f"{method} {text}" if method else text
     try:
         return PathPattern(
-            f"{method} {text}" if method else text,
+            whole,
+            whole,
             method,
             _leading_segments(tidy(text)),
             _compile(text),

@@ -55,25 +55,29 @@ class Rule:
         self.ban = self._ban / 1000 or None
 
         patterns = _patterns(path)
-        self.path = tuple(sorted({pattern.text for pattern in patterns}))
+        self.path = tuple(pattern.given for pattern in patterns)
         self.methods = _methods(methods)
-        self._targets = [target(self.methods, pattern) for pattern in patterns]
-        if not patterns:
-            self._targets = [target(self.methods, None)]
+        self._targets = [target(self.methods, each) for each in patterns] or [
+            target(self.methods, None)
+        ]
         self.when = checks.optional_callback("when", when, "request")
         self.key = checks.optional_callback("key", key, "request")
         self._named = name is not None
-        self.name = _name(name, self.methods, self.path)
+        self.name = _name(name, self.methods, [pattern.text for pattern in patterns])
 
         self.cost = _cost(cost, self._rates)
         self.count_if = checks.optional_callback("count_if", count_if, "status")
         self.dry_run = checks.flag("dry_run", dry_run)
-        self.on_store_error = on_store_error
         if on_store_error is not None:
-            self.on_store_error = checks.choice(
-                "on_store_error", on_store_error, POLICIES_BY_STRICTNESS
-            )
+            on_store_error = checks.choice("on_store_error", on_store_error, POLICIES_BY_STRICTNESS)
+        self.on_store_error = on_store_error
         refuse_shared_ban(self, key)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A limiter does its work on a rule at set-up, and would see only half of a later change.
+        if hasattr(self, name):
+            raise AttributeError(f"a Rule cannot be changed: make a new one with another {name}")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<Rule {self.name!r}>"
@@ -100,7 +104,8 @@ def _patterns(path: object) -> list[PathPattern]:
     patterns = [parse_path("path", each) for each in checks.several(path)]
     if path is not None and not patterns:
         raise bad_option("path", path, "name a path, or leave it out to match all")
-    return patterns
+    by_text = {pattern.text: pattern for pattern in patterns}
+    return [by_text[text] for text in sorted(by_text)]
 
 
 def _methods(methods: object) -> tuple[str, ...]:

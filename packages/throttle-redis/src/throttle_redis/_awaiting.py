@@ -74,4 +74,3 @@ async def _close_at_shutdown(pipes: dict[Node, Pipe]) -> AsyncIterator[None]:
 async def _close(pipes: dict[Node, Pipe]) -> None:
     for pipe in list(pipes.values()):
         await pipe.close()
-    await asyncio.sleep(0)  # A transport closes its socket on the loop's next turn.

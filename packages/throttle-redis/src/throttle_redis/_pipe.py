@@ -40,7 +40,9 @@ class Pipe:
     async def close(self) -> None:
         while self._task is not None and not self._task.done():
             await asyncio.wait([self._task])
-        await self._disconnect()
+        with suppress(*FAILURES):
+            async with asyncio.timeout(self._timeout):
+                await self._connection.disconnect()
 
     async def _drain(self) -> None:
         sent: list[_Waiting] = []

@@ -18,7 +18,7 @@ from ._topology import Cluster, OneServer, Sentinel, Topology
 SCHEME = re.compile(r"(?:(?:redis|valkey)(s?)(?:\+(cluster|sentinel))?|(unix))://", re.IGNORECASE)
 _DEFAULT_TIMEOUT = 0.25
 _OUR_OPTIONS = {"timeout", "sentinel_username", "sentinel_password"}
-_ESCAPES = "in a password, write / as %2F, # as %23, ? as %3F and [ as %5B"
+_ESCAPES = "in a password, write / as %2F, # as %23, ? as %3F, @ as %40 and [ as %5B"
 
 
 def checked_timeout(timeout: object) -> float:
@@ -49,7 +49,7 @@ def read_url(url: str, timeout: float | None) -> tuple[Topology, Dialers, float]
         ]
     except ValueError:
         raise ConfigError(f"the Redis URL has a bad host or port; {_ESCAPES}") from None
-    if parts.fragment or ("@" in parts.path and not unix):
+    if parts.fragment or "@" in parts.query or ("@" in parts.path and not unix):
         raise ConfigError(f"the Redis URL cannot be read; {_ESCAPES}")
 
     service, path = "", parts.path
