@@ -64,7 +64,7 @@ class RedisServer:
         return self.calls("evalsha", "eval")
 
     def keys_without_expiry(self):
-        return [key for key in self.admin.keys() if self.admin.pttl(key) == -1]  # noqa: SIM118
+        return [key for key in self.admin.keys() if self.admin.pttl(key) == -1]
 
 
 def cluster_command(node, *words):

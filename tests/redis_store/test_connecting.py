@@ -1,0 +1,136 @@
+"""Each kind of URL, the user's own clients, and the stored format."""
+
+import asyncio
+import re
+
+import pytest
+import redis
+import redis.asyncio
+import trustme
+
+from throttle_core import ConfigError, Limiter, RequestInfo, Rule, header
+from throttle_redis import RedisStore
+
+from ..support.processes import ROOT, free_port
+from ..support.redis_servers import RedisServer
+
+
+def works(store):
+    """Sync and async calls reach one counter."""
+    limiter = Limiter(limit="2/minute", store=store)
+    limiter.clear()
+    reasons = [limiter.hit("default", "a").reason, asyncio.run(limiter.ahit("default", "a")).reason]
+    reasons.append(limiter.hit("default", "a").reason)
+    limiter.close()
+    return reasons == ["ok", "ok", "limited"]
+
+
+def test_a_database_number_and_a_url_as_it_comes_from_a_file(server):
+    assert works(f" REDIS://127.0.0.1:{server.port}/3?decode_responses=True&max_connections=1\r\n")
+    assert list(server.admin.info("keyspace")) == ["db3"]
+
+
+def test_a_unix_socket():
+    with RedisServer("unixsocket redis.sock", password="p@ss/word") as server:
+        assert works(f"unix://:p%40ss%2Fword@{server.folder}/redis.sock?db=1")
+        assert list(server.admin.info("keyspace")) == ["db1"]
+
+
+def test_the_documented_acl_is_enough(server):
+    page = (ROOT / "docs/redis.md").read_text()
+    server.admin.execute_command(*re.search(r"^ACL SETUSER .*", page, re.MULTILINE)[0].split())
+    assert works(f"redis://throttle:secret@127.0.0.1:{server.port}")
+
+
+def test_tls(tmp_path, caplog):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "s")
+    config = [f"tls-{part}-file {tmp_path}/s" for part in ("cert", "key")]
+    with RedisServer(f"tls-port {port}", "tls-auth-clients no", *config):
+        for scheme in ("rediss", "valkeys"):
+            assert works(f"{scheme}://127.0.0.1:{port}?ssl_ca_certs={ca}&timeout=10")
+        own = redis.Redis("127.0.0.1", port, ssl=True, ssl_ca_certs=str(ca))
+        assert works(RedisStore(own, timeout=10))
+        assert not works(f"rediss://127.0.0.1:{port}?timeout=10")
+    assert "CERTIFICATE_VERIFY_FAILED" in caplog.text
+
+
+@pytest.mark.parametrize("kinds", ["s", "a", "sa"], ids=["sync", "async", "both"])
+def test_the_users_own_clients(kinds):
+    with RedisServer(password="secret") as server:
+        settings = {"host": "127.0.0.1", "port": server.port, "db": 2, "password": "secret"}
+        classes = [{"s": redis.Redis, "a": redis.asyncio.Redis}[kind] for kind in kinds]
+        assert works(RedisStore(*(each(**settings, decode_responses=True) for each in classes)))
+        assert list(server.admin.info("keyspace")) == ["db2"]
+
+
+def test_a_connection_class_of_the_users_own_is_used_and_has_no_async_twin(server):
+    made = []
+
+    class Watched(redis.Connection):
+        def __init__(self, label, **settings):
+            made.append(label)
+            super().__init__(**settings)
+
+    pool = redis.ConnectionPool(Watched, host="127.0.0.1", port=server.port, label="mine")
+    limiter = Limiter(limit="1/minute", store=RedisStore(redis.Redis(connection_pool=pool)))
+    assert (limiter.hit("default", "a").reason, made) == ("ok", ["mine"])
+    limiter.close()
+    with pytest.raises(ConfigError, match=re.escape("RedisStore(client, async_client)")):
+        asyncio.run(limiter.ahit("default", "b"))
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("redis://:hunter2@cache:port", "bad host or port"),
+        ("redis://:hunter2/x@cache", "write / as %2F"),
+        ("redis://:hunter2#x@cache", "write / as %2F"),
+        ("redis://:1?hunter2=x@cache", "write / as %2F"),
+        ("redis://:hunter2@cache/limits", "ends in a database number"),
+        ("redis://:hunter2@cache?timout=1", "unknown option 'timout'"),
+        ("redis://:hunter2@cache?timeout=soon", "bad option"),
+        ("redis://:hunter2@cache?timeout=0", "above 0"),
+        ("redis://:hunter2@cache?ssl_cert_reqs=none", "start the URL with rediss://"),
+        ("rediss://:hunter2@cache?ssl_cert_reqs=maybe", "bad option"),
+        ("redis://:hunter2@a,b", "redis+cluster://"),
+        ("redis+cluster://:hunter2@a,b/1", "only database 0"),
+        ("redis+sentinel://:hunter2@a,b", "name the service"),
+        ("unix://redis.sock", "full path"),
+    ],
+)
+def test_a_bad_url_fails_at_creation_and_hides_its_password(url, message):
+    with pytest.raises(ConfigError, match=re.escape(message)) as raised:
+        Limiter(limit="1/s", store=url)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_bare_client_is_told_to_go_in_a_store():
+    with pytest.raises(ConfigError, match="goes inside RedisStore"):
+        Limiter(limit="1/s", store=redis.Redis("127.0.0.1", free_port()))
+
+
+# Written by format version 1. Every later release must read these as they are.
+FORMAT_1 = {
+    b"throttle:v1:{LhtHLVjLeuUx9sKu}:POST%20/login:60000": bytes.fromhex(
+        "c1 000001a3185e24c0 0000000000000002 0000000000000000"
+    ),
+    b"throttle:v1:{ip7ihgLR92hyUrMW}:api:ban": bytes.fromhex("f5 000001a31d82ac00"),
+}
+
+
+def test_format_1(server):
+    rules = [
+        Rule("5/minute", path="/login", methods="POST"),
+        Rule("1/hour", name="api", key=header("X-Key"), ban="1d"),
+    ]
+    login = RequestInfo("POST", "/login", "198.51.100.7")
+    limiter = Limiter(rules=rules, store=server.url, clock=lambda: 1_800_000_000)
+    for _ in range(2):
+        limiter.hit("POST /login", login)
+        limiter.hit("api", "s3cret")
+    assert {key: server.admin.get(key) for key in FORMAT_1} == FORMAT_1
+    assert limiter.peek("POST /login", login).remaining == 3
+    assert limiter.peek("api", "s3cret").retry_after == 86400
+    limiter.close()

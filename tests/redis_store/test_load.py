@@ -1,0 +1,126 @@
+"""Bursts and floods. These run with the default timeout: load must not pass for an outage."""
+
+import asyncio
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+
+from throttle_asgi import ThrottleMiddleware
+from throttle_core import Limiter, RequestInfo
+
+REQUEST = RequestInfo(remote_addr="198.51.100.7")
+
+
+@pytest.fixture
+def limiter(server, clock):
+    limiter = Limiter(limit="700/hour", store=server.url, clock=clock)
+    yield limiter
+    limiter.close()
+
+
+def test_2000_concurrent_asgi_requests_admit_exactly_700_on_one_connection(limiter, server):
+    statuses = Counter()
+
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+
+    async def send(message):
+        statuses[message.get("status")] += 1
+
+    async def burst():
+        scope = {"type": "http", "path": "/", "client": ("198.51.100.7", 1)}
+        middleware = ThrottleMiddleware(app, limiter)
+        await asyncio.gather(*(middleware(scope, None, send) for _ in range(2000)))
+
+    server.admin.config_resetstat()
+    asyncio.run(burst())
+    assert (statuses[200], statuses[429]) == (700, 1300)
+    assert server.admin.info()["total_connections_received"] == 1
+
+
+def test_concurrent_calls_go_out_together(limiter, server):
+    async def burst():
+        await limiter.adecide(REQUEST, 0)
+        server.admin.config_resetstat()
+        await asyncio.gather(*(limiter.adecide(REQUEST, 0) for _ in range(64)))
+
+    asyncio.run(burst())
+    assert server.script_calls() == 64
+    assert server.admin.info()["total_reads_processed"] < 10
+
+
+def test_200_threads_admit_exactly_700(limiter):
+    start = Barrier(200)
+
+    def race(_):
+        start.wait()
+        return [limiter.decide(REQUEST, 0).reason for _ in range(10)]
+
+    with ThreadPoolExecutor(200) as threads:
+        reasons = sum(map(Counter, threads.map(race, range(200))), Counter())
+    assert reasons == {"ok": 700, "limited": 1300}
+
+
+def test_a_flood_costs_a_handful_of_calls_and_its_headers_stay_true(limiter, server):
+    limiter.hit("default", REQUEST, cost=700, now=0)
+    server.admin.config_resetstat()
+    times = [0.5 + number / 2000 for number in range(2000)]
+    waits = [dict(limiter.decide(REQUEST, now).headers)["Retry-After"] for now in times]
+    assert waits == ["3600" if round(now * 1000) < 1000 else "3599" for now in times]
+    assert server.script_calls() <= 2
+
+
+def test_a_cancelled_request_never_gives_its_reply_to_another(limiter, server):
+    async def left(number):
+        return (await limiter.ahit("default", f"client{number}")).remaining
+
+    async def scenario():
+        for number in range(40):
+            await limiter.ahit("default", f"client{number}", cost=number)
+        with server.frozen():
+            tasks = [asyncio.create_task(left(number)) for number in range(40)]
+            for _ in range(10):
+                await asyncio.sleep(0)  # Let the commands go out.
+            for task in tasks[::2]:
+                task.cancel()
+        return await asyncio.gather(*tasks[1::2]), await left(0)
+
+    assert asyncio.run(scenario()) == ([699 - number for number in range(1, 40, 2)], 698)
+
+
+def test_the_loop_runs_while_redis_is_frozen_and_all_who_wait_are_let_go(limiter, server):
+    async def scenario():
+        with server.frozen():
+            waiting = asyncio.gather(*(limiter.adecide(REQUEST, 0) for _ in range(1200)))
+            turns = 0
+            while not waiting.done():
+                turns += 1
+                await asyncio.sleep(0)
+        return turns, {decision.reason for decision in waiting.result()}
+
+    turns, reasons = asyncio.run(scenario())
+    assert (turns > 20, reasons) == (True, {"store_error"})
+
+
+def test_an_app_that_hogs_the_loop_does_not_switch_the_limiter_off(server):
+    limiter = Limiter(limit="700/hour", store=server.url + "?timeout=0.02")
+
+    async def scenario():
+        deciding = asyncio.create_task(limiter.adecide(REQUEST, 0))
+        while not deciding.done():
+            time.sleep(0.025)  # noqa: ASYNC251 (every turn takes longer than the timeout)
+            await asyncio.sleep(0)
+        return deciding.result()
+
+    assert asyncio.run(scenario()).reason == "ok"
+
+
+def test_a_loop_in_each_thread(limiter):
+    async def spend():
+        return sum([bool(await limiter.adecide(REQUEST, 0)) for _ in range(100)])
+
+    with ThreadPoolExecutor(8) as threads:
+        assert sum(threads.map(lambda _: asyncio.run(spend()), range(8))) == 700
