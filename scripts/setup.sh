@@ -1,0 +1,48 @@
+# Sourced by the other scripts, from the repository's root. What they install goes in .tools/.
+PATH="$PATH:$PWD/.tools/bin"
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+stop() {
+    printf '%s\n' "$@" >&2
+    exit 1
+}
+
+need_uv() {
+    have uv && return
+    echo "Installing uv into .tools/" >&2
+    mkdir -p .tools/bin
+    # Debian's Python can lack either venv or pip.
+    { python3 -m venv .tools/uv >/dev/null && .tools/uv/bin/python -m pip install --quiet uv; } ||
+        python3 -m pip install --quiet --upgrade --target .tools/uv uv ||
+        stop "Could not install uv. Install it (https://docs.astral.sh/uv/), and run this again."
+    ln -sf ../uv/bin/uv .tools/bin/uv
+}
+
+# A server whose conda-forge package has the same name as its program.
+from_conda_forge() {
+    for conda in micromamba mamba conda; do
+        have "$conda" || continue
+        echo "Installing $1 from conda-forge into .tools/" >&2
+        mkdir -p .tools/bin
+        "$conda" create --quiet --yes --prefix "$PWD/.tools/$1" \
+            --override-channels --channel conda-forge "$1" >&2 &&
+            ln -sf "../$1/bin/$1" ".tools/bin/$1" && return
+    done
+    return 1
+}
+
+from_apt() {
+    [ "$(id -u)" = 0 ] && have apt-get || return 1
+    echo "Installing $1 with apt" >&2
+    apt-get update -qq >&2 &&
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1" >&2
+}
+
+need_redis() {
+    have redis-server || from_conda_forge redis-server || from_apt redis-server ||
+        stop "redis-server is missing. Type one of these, and run this again:" \
+            "  sudo apt-get install redis-server" \
+            "  brew install redis" \
+            "  conda install -c conda-forge redis-server"
+}
