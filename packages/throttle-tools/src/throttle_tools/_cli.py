@@ -1,0 +1,170 @@
+"""The command line."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+
+import click
+from rich.progress import Progress
+
+from throttle_core import ConfigError, Limiter, RequestInfo
+
+from . import _operating as operating
+from ._formats import Entry, Parser, path_and_query
+from ._loading import load_limiter, load_rule
+from ._logs import Logs
+from ._replay import Replay
+from ._report import report
+from ._summary import summarise
+from ._terminal import console, plain
+
+_ADDRESS = click.option(
+    "--address",
+    is_flag=True,
+    help="KEY is a client's address, though the limiter has a key= or RULE is not its own.",
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="throttle-tools")
+def throttle() -> None:
+    """Try a rate limit on an access log, or look into a live one.
+
+    APP is module:attribute, as for gunicorn, and names a limiter or an app that is behind one.
+    """
+
+
+@throttle.command()
+@click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+@click.option(
+    "--limit", "limits", metavar="RATE", multiple=True, help="Like 60/minute. Repeat it to compare."
+)
+@click.option("--app", metavar="APP", help="Try this app's rules.")
+@click.option(
+    "--field",
+    "fields",
+    metavar="NAME=KEY",
+    multiple=True,
+    help="Where JSON lines keep time, client, method, path, request, status, headers or "
+    "header.Some-Name.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def replay(
+    logs: tuple[str, ...],
+    limits: tuple[str, ...],
+    app: str | None,
+    fields: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Show whom a policy would have refused.
+
+    Each LOG is in Common or Combined Log Format or JSON Lines: plain, .gz, or - for standard input.
+    """
+    if bool(limits) == bool(app):
+        raise click.UsageError("give either --limit RATE or --app APP")
+    limiters = {app: load_limiter(app)} if app else {r.strip(): Limiter(limit=r) for r in limits}
+    run = Replay(limiters)
+    logging.disable(logging.WARNING)  # Or a dry run would write a line for each refusal.
+    try:
+        with Logs(logs, Parser(fields)) as entries, redirect_stdout(sys.stderr):
+            run.run(_with_progress(entries))
+    finally:
+        logging.disable(logging.NOTSET)
+    if not run.requests:
+        raise click.ClickException("the log is empty")
+    summary = summarise(run, entries)
+    if as_json:
+        click.echo(json.dumps(summary))
+    else:
+        report(summary)
+
+
+@throttle.command()
+@click.argument("app")
+def rules(app: str) -> None:
+    """Show the rules, and check that the store answers."""
+    operating.show_rules(load_limiter(app))
+
+
+@throttle.command()
+@click.argument("app")
+@click.argument("method")
+@click.argument("path")
+@click.option("--ip", default="127.0.0.1", show_default=True, help="The peer of the connection.")
+@click.option(
+    "-H", "--header", "lines", metavar='"NAME: VALUE"', multiple=True, help="Repeat it for more."
+)
+def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -> None:
+    """Show what a request would meet. It spends nothing."""
+    if "/" in method:
+        raise click.UsageError("give the method before the path, like GET /login")
+    headers: dict[str, str] = {}
+    for line in lines:
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if not name or not colon:
+            raise click.UsageError(f'-H {line}: write "Name: value"')
+        earlier = headers.get(name.lower())
+        headers[name.lower()] = value if earlier is None else f"{earlier},{value}"
+    path, query = path_and_query(path.strip())
+    request = RequestInfo(method.strip().upper(), path, ip.strip(), headers, query, {})
+    operating.explain(load_limiter(app), request)
+
+
+@throttle.command()
+@click.argument("app")
+@click.argument("rule")
+@click.argument("key")
+@_ADDRESS
+def status(app: str, rule: str, key: str, address: bool) -> None:
+    """Show one client's count. RULE is a name, or module:attribute of a Rule."""
+    limiter = load_limiter(app)
+    operating.status(limiter, load_rule(rule, limiter), _client(key, address))
+
+
+@throttle.command()
+@click.argument("app")
+@click.argument("rule")
+@click.argument("key")
+@_ADDRESS
+def reset(app: str, rule: str, key: str, address: bool) -> None:
+    """Forget one client's count and ban. RULE is a name, or module:attribute of a Rule."""
+    limiter = load_limiter(app)
+    operating.reset(limiter, load_rule(rule, limiter), _client(key, address))
+
+
+def main() -> int:
+    try:
+        throttle.main(prog_name="throttle", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.ClickException as error:
+        return _complain(error.format_message(), error.exit_code)
+    except ConfigError as error:
+        return _complain(str(error), 1)
+    except click.Abort:
+        return 130
+    except Exception as error:  # Most likely from one of the app's callbacks.
+        return _complain(f"{type(error).__name__}: {error}", 1)
+    return 0
+
+
+def _complain(message: str, exit_code: int) -> int:
+    click.echo(f"throttle: {plain(message)}", err=True)
+    return exit_code
+
+
+def _client(key: str, is_address: bool) -> str | RequestInfo:
+    return RequestInfo(remote_addr=key.strip(), raw={}) if is_address else key
+
+
+def _with_progress(logs: Logs) -> Iterator[tuple[float, Entry]]:
+    terminal = console(stderr=True)
+    with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
+        task = progress.add_task("Replaying", total=logs.size(), visible=False)
+        for number, entry in enumerate(logs, 1):
+            if not number % 16_384:
+                progress.update(task, completed=logs.bytes_read(), visible=True)
+            yield entry

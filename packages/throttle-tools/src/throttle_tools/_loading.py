@@ -1,0 +1,57 @@
+"""Finding the limiter behind `module:attribute`."""
+
+import importlib
+import os
+import sys
+from contextlib import redirect_stdout
+from functools import reduce
+from typing import Any
+
+from click import ClickException
+
+from throttle_core import Limiter, Rule, make_limiter
+
+_DEEPEST_WRAPPING = 30
+
+
+def load_limiter(reference: str) -> Limiter:
+    found = _load(reference)
+    for _ in range(_DEEPEST_WRAPPING):
+        if isinstance(found, Limiter):
+            return found
+        for added in getattr(found, "user_middleware", ()):
+            # Starlette's add_middleware() keeps the arguments, and makes nothing until a request.
+            if added.cls.__name__ == "ThrottleMiddleware":
+                options = dict(added.kwargs)
+                return make_limiter(options.pop("limiter", *added.args or [None]), options)  # type: ignore[arg-type]
+        inner = (getattr(found, name, None) for name in ("limiter", "wsgi_app", "app"))
+        found = next(filter(None, inner), None)
+    raise ClickException(f"{reference} is not a Limiter, or an app behind a ThrottleMiddleware")
+
+
+def load_rule(reference: str, limiter: Limiter) -> Rule:
+    """One of the limiter's by name, or any by `module:attribute`."""
+    by_name = {rule.name: rule for rule in limiter.rules}
+    if reference.strip() in by_name:
+        return by_name[reference.strip()]
+    if ":" not in reference or "/" in reference:
+        names = ", ".join(map(repr, by_name))
+        raise ClickException(f"no rule is named {reference!r}: use {names} or module:attribute")
+    if not isinstance(rule := _load(reference), Rule):
+        raise ClickException(f"{reference} is a {type(rule).__name__}, not a Rule")
+    return rule
+
+
+def _load(reference: str) -> Any:
+    module, _, attribute = (part.strip() for part in reference.partition(":"))
+    if not module or not attribute or module.endswith(".py") or "/" in module:
+        raise ClickException(f"{reference!r} is not module:attribute, like myapp.wsgi:application")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        with redirect_stdout(sys.stderr):  # What an app prints must not get into --json.
+            names = attribute.removesuffix("()").split(".")
+            found: Any = reduce(getattr, names, importlib.import_module(module))
+            return found() if attribute.endswith("()") else found
+    except Exception as error:
+        raise ClickException(f"cannot load {reference}: {type(error).__name__}: {error}") from None

@@ -1,0 +1,97 @@
+"""Access logs as one stream of entries in order of time. Only a bounded stretch is ever held."""
+
+import gzip
+import heapq
+import io
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from operator import itemgetter
+from pathlib import Path
+from typing import BinaryIO
+
+from click import ClickException
+
+from ._formats import FORMATS, Entry, Parser
+
+LONGEST_LINE = 65_536
+DISORDER_SECONDS = 600
+_MOST_HELD = 100_000
+# A byte-order mark turns up mid-stream where files were joined, and NULs where one was truncated.
+_PADDING = " \t\n\ufeff\0"
+
+
+class Logs(ExitStack):
+    def __init__(self, names: Sequence[str], parser: Parser) -> None:
+        super().__init__()
+        # Sorted, so that the order given cannot even break a tie.
+        self._names = sorted(set(names))
+        self._parser = parser
+        self._files: list[BinaryIO] = []
+        self.skipped = 0
+        self.first_skipped = ""
+        self.late = 0
+
+    def size(self) -> int | None:
+        """None for a pipe, whose length nobody knows."""
+        paths = [Path(name) for name in self._names]
+        return sum(path.stat().st_size for path in paths) if all(map(Path.is_file, paths)) else None
+
+    def bytes_read(self) -> int:
+        return sum(file.tell() for file in self._files if file.seekable())
+
+    def __iter__(self) -> Iterator[tuple[float, Entry]]:
+        """Each entry, after the time at which to replay it."""
+        now = 0.0
+        for time, _, entry in self._roughly_sorted():
+            if time < now:
+                self.late += 1
+            else:
+                now = time
+            yield now, entry
+
+    def _roughly_sorted(self) -> Iterator[tuple[float, int, Entry]]:
+        held: list[tuple[float, int, Entry]] = []
+        merged = heapq.merge(*map(self._entries, self._names), key=itemgetter(0))
+        for position, entry in enumerate(merged):
+            heapq.heappush(held, (entry[0], position, entry))
+            while held[0][0] < entry[0] - DISORDER_SECONDS or len(held) > _MOST_HELD:
+                yield heapq.heappop(held)
+        yield from sorted(held)
+
+    def _entries(self, name: str) -> Iterator[Entry]:
+        label = "standard input" if name == "-" else name
+        any_read, first_skipped = False, ""
+        try:
+            for number, line in enumerate(self._lines(name), 1):
+                if line == "":
+                    continue
+                if line is not None and (entry := self._parser.parse(line)):
+                    any_read = True
+                    yield entry
+                    continue
+                self.skipped += 1
+                if not first_skipped:
+                    shown = line[:100] if line else f"over {LONGEST_LINE:,} characters long"
+                    first_skipped = f"line {number} of {label}: {shown}"
+                    self.first_skipped = self.first_skipped or first_skipped
+        except (OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise ClickException(f"cannot read {label}: {cause}") from None
+        if first_skipped and not any_read:
+            raise ClickException(f"no line of {label} is in {FORMATS}; {first_skipped}")
+
+    def _lines(self, name: str) -> Iterator[str | None]:
+        """None stands for a line that is too long."""
+        file = sys.stdin.buffer if name == "-" else self.enter_context(open(name, "rb"))  # noqa: SIM115
+        self._files.append(file)
+        unpacked = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
+        text = self.enter_context(io.TextIOWrapper(unpacked, "utf-8", errors="ignore"))
+        while line := text.readline(LONGEST_LINE + 1):
+            if len(line) <= LONGEST_LINE or line[-1] == "\n":
+                yield line.strip(_PADDING)
+                continue
+            while line and line[-1] != "\n":
+                line = text.readline(LONGEST_LINE)
+            yield None

@@ -1,0 +1,155 @@
+"""Looking into a live limiter: its rules, one request, one client."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from importlib.metadata import entry_points
+from typing import Any
+
+from click import ClickException
+
+from throttle_core import Decision, Limiter, MemoryStore, RequestInfo, Rule, StoreError
+
+from ._terminal import rate, say, table
+
+# The async calls are used throughout: a store made from an async client may have no other.
+
+
+def show_rules(limiter: Limiter) -> None:
+    options = limiter.options
+    if not limiter.enabled:
+        say("The limiter is switched off: enabled=False.", "yellow")
+    failure = _failure(limiter)
+    say(f"Store: {_store_name(limiter)} ({'does not answer' if failure else 'answers'})")
+    say(f"Namespace: {options['namespace']}; on_store_error: {options['on_store_error']}")
+    proxies = options["trusted_proxies"]
+    trusted = f"the nearest {proxies}" if isinstance(proxies, int) else _listed(proxies)
+    say(f"Trusted proxies: {trusted or 'none'}; they set {options['forwarded_header']}")
+    for name in ("safelist", "blocklist"):
+        if entries := _listed(options[name]):
+            say(f"{name.title()}: {entries}")
+    plugins = (f"{e.dist.name} {e.dist.version}" for e in entry_points(group="throttle") if e.dist)
+    say(f"Plugins: {', '.join(sorted(plugins)) or 'none'}")
+    table(
+        ["Rule", "Limit", "Matches", "Counts by", "Also"],
+        (_rule_row(rule, options["key"]) for rule in limiter.rules),
+        text_columns=5,
+    )
+    if failure:
+        raise ClickException(failure)
+
+
+def explain(limiter: Limiter, request: RequestInfo) -> None:
+    failure = _failure(limiter)
+    if failure:
+        limiter = Limiter(**{**limiter.options, "store": MemoryStore()})
+    decision = asyncio.run(limiter.apeek(None, request))
+    client = decision.request and decision.request.ip
+    behind = f", behind the proxy {request.remote_addr}" if client != request.remote_addr else ""
+    say(f"Client: {client}{behind}")
+    _show(decision)
+    if failure:
+        raise ClickException(f"the store does not answer, so these are not live counts: {failure}")
+    if decision.quotas and isinstance(limiter.store, MemoryStore):
+        say("These are not live counts: a memory store keeps those in the app's process.", "yellow")
+
+
+def status(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> None:
+    _need_live_store(limiter)
+    # A limiter that is switched off still holds counts.
+    limiter.enabled = True
+    decision = asyncio.run(limiter.apeek(rule, key, cost=1 if callable(rule.cost) else None))
+    if decision.degraded:
+        raise ClickException("the store stopped answering")
+    _show(decision)
+
+
+def reset(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> None:
+    status(limiter, rule, key)
+    if not asyncio.run(limiter.areset(rule, key)):
+        raise ClickException("the store did not take the reset")
+    say()
+    say("That is now reset. Running servers let the client in within a second.", "bold")
+
+
+def _show(decision: Decision) -> None:
+    verdict = f"would {'pass' if decision else 'be refused'} ({decision.reason})"
+    if decision.retry_after is not None:
+        verdict += f" by rule {decision.rule!r}, for {decision.retry_after:,} s more"
+    say(f"A request {verdict}.", "green" if decision else "red")
+    for name in decision.would_refuse:
+        say(f"The dry run {name!r} would refuse it.", "yellow")
+    if decision.quotas:
+        table(
+            ["Rule", "Key", "Limit", "Remaining", "Reset"],
+            (
+                [q.rule, q.key, rate(q.limit, q.period), q.remaining, f"{q.reset:,} s"]
+                for q in decision.quotas
+            ),
+            text_columns=3,
+        )
+
+
+def _need_live_store(limiter: Limiter) -> None:
+    if isinstance(limiter.store, MemoryStore):
+        raise ClickException(
+            "this limiter counts in the memory of the app's process, which is out of reach from "
+            "here: restart the app to forget its counts, or give it a SQLite or Redis store"
+        )
+    if failure := _failure(limiter):
+        raise ClickException(f"the store does not answer: {failure}")
+
+
+def _failure(limiter: Limiter) -> str:
+    key = f"{limiter.options['namespace'].strip()}:probe"
+    try:
+        asyncio.run(limiter.store.aget([key], round(limiter.clock() * 1000)))
+    except StoreError as error:
+        return _without_password(str(error)) or "StoreError"
+    return ""
+
+
+def _store_name(limiter: Limiter) -> str:
+    given = limiter.options["store"]
+    return _without_password(given.strip() if isinstance(given, str) else repr(given))
+
+
+def _without_password(text: str) -> str:
+    text = re.sub(r"(://[^:/\s]*:)\S+@", r"\1***@", text)
+    return re.sub(r"(password=)[^&\s]+", r"\1***", text)
+
+
+def _rule_row(rule: Rule, limiter_key: object) -> list[str]:
+    rates = "; ".join(rate(*each) for each in rule.rates or ())
+    conditions = [
+        ",".join(rule.methods),
+        _listed(rule.path),
+        rule.when and f"when {_name(rule.when)}",
+    ]
+    extras = [
+        rule.cost != 1 and f"cost {_name(rule.cost)}",
+        rule.count_if and f"count_if {_name(rule.count_if)}",
+        rule.ban and f"ban {rule.ban:.12g} s",
+        rule.dry_run and "dry run",
+        rule.on_store_error and f"on_store_error {rule.on_store_error}",
+    ]
+    return [
+        rule.name,
+        rates or f"from {_name(rule.limit)}",
+        _joined(conditions, " ") or ("the rest" if rule.name == "default" else "all"),
+        _name(rule.key or limiter_key or "address"),
+        _joined(extras, ", "),
+    ]
+
+
+def _listed(entries: Any) -> str:
+    several = isinstance(entries, list | tuple | set | frozenset)
+    return ", ".join(map(_name, entries if several else filter(None, [entries])))
+
+
+def _joined(parts: Iterable[object], separator: str) -> str:
+    return separator.join(map(str, filter(None, parts)))
+
+
+def _name(value: Any) -> str:
+    return str(getattr(value, "__name__", None) or getattr(value, "pattern", value))

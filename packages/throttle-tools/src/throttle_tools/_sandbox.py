@@ -1,0 +1,106 @@
+"""A copy of an app's limiter that is safe to replay a log through."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from throttle_core import Headers, Limiter, MemoryStore, Rule, everyone
+
+from ._formats import headers_in
+
+CORE = "the limiter"
+"""Who is asking for a header when no callback is."""
+
+
+class LoggedHeaders(Headers):
+    """The headers of the line being replayed. It keeps note of which were asked for in vain."""
+
+    def __init__(self) -> None:
+        self.source: str | Mapping[str, str] = ""
+        self.asker = CORE
+        self._asked: set[tuple[str, str]] = set()
+        self._found: set[str] = set()
+
+    def find(self, name: str) -> str | None:
+        self._asked.add((self.asker, name))
+        value = self._values().get(name)
+        if value is not None:
+            self._found.add(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values())
+
+    def lacking(self) -> dict[str, list[str]]:
+        """For each who asked, the headers that it never found."""
+        lacking: dict[str, list[str]] = {}
+        for asker, name in sorted(self._asked):
+            if name not in self._found:
+                lacking.setdefault(asker, []).append(name)
+        return lacking
+
+    def _values(self) -> Mapping[str, str]:
+        if isinstance(self.source, str):
+            self.source = headers_in(self.source)
+        return self.source
+
+
+class Sandbox:
+    """It has a fresh memory store and no observers, and outlives a callback that raises.
+
+    Callbacks are written for live requests, and may well reach for a session that no log has.
+    """
+
+    def __init__(self, original: Limiter, headers: LoggedHeaders) -> None:
+        self._headers = headers
+        self.errors: dict[str, str] = {}
+        options = original.options
+        self.limiter = Limiter(
+            rules=[self._rule(rule) for rule in original.rules],
+            key=self._watched("the limiter's key", options["key"], None),
+            safelist=self._list("the safelist", options["safelist"]),
+            blocklist=self._list("the blocklist", options["blocklist"]),
+            trusted_proxies=options["trusted_proxies"],
+            forwarded_header=options["forwarded_header"],
+            ipv6_prefix=options["ipv6_prefix"],
+            store=MemoryStore(max_keys=sys.maxsize),
+            headers=None,
+        )
+
+    def _rule(self, rule: Rule) -> Rule:
+        owner = f"rule {rule.name!r}"
+        return Rule(
+            self._watched(owner, rule.limit, None),
+            rule.period,
+            path=rule.path or None,
+            methods=rule.methods or None,
+            when=self._watched(owner, rule.when, False),
+            key=self._watched(owner, rule.key, None),
+            name=rule.name,
+            cost=self._watched(owner, rule.cost, 1),
+            count_if=self._watched(owner, rule.count_if, True),
+            ban=rule.ban,
+            dry_run=rule.dry_run,
+        )
+
+    def _list(self, owner: str, entries: Any) -> Any:
+        if isinstance(entries, list | tuple | set | frozenset):
+            return [self._watched(owner, entry, False) for entry in entries]
+        return self._watched(owner, entries, False)
+
+    def _watched(self, owner: str, option: Any, if_it_raises: object) -> Any:
+        if not callable(option) or option is everyone:
+            return option
+        callback: Callable[[object], object] = option
+
+        def watched(argument: object) -> object:
+            previous, self._headers.asker = self._headers.asker, owner
+            try:
+                return callback(argument)
+            except Exception as error:
+                self.errors.setdefault(owner, f"{type(error).__name__}: {error}")
+                return if_it_raises
+            finally:
+                self._headers.asker = previous
+
+        return watched

@@ -1,0 +1,98 @@
+"""A replay's result as plain data: what --json prints, and what the report is drawn from."""
+
+from collections import Counter
+from typing import Any
+
+from ._logs import Logs
+from ._replay import Policy, Replay
+from ._sandbox import CORE
+from ._terminal import counted
+
+Summary = dict[str, Any]
+_MOST_REFUSED = 10
+
+
+def summarise(replay: Replay, logs: Logs) -> Summary:
+    policies = [_policy(policy) for policy in replay.policies]
+    alone = policies[0] if len(policies) == 1 else {}
+    worst = sum((policy.refusals for policy in replay.policies), Counter[str]())
+    return {
+        "requests": replay.requests.total(),
+        "clients": len(replay.requests),
+        **{name: alone[name] for name in ("refused", "refused_clients") if alone},
+        "skipped": logs.skipped,
+        "late": logs.late,
+        "first": replay.first,
+        "last": replay.last,
+        "policies": policies,
+        "most_refused": [
+            {
+                "client": client,
+                "requests": replay.requests[client],
+                "refused": [policy.refusals[client] for policy in replay.policies],
+            }
+            for client, _ in worst.most_common(_MOST_REFUSED)
+        ],
+        "peaks": [{"period": peaks.period, **peaks.summary()} for peaks in replay.peaks],
+        "timeline_step": replay.timeline.width,
+        "timeline": [
+            {"start": start, "requests": requests, "refused": refused}
+            for start, (requests, *refused) in replay.timeline.rows()
+        ],
+        "notes": _notes_on_the_log(logs) + _notes_on_the_rules(replay),
+    }
+
+
+def _policy(policy: Policy) -> Summary:
+    return {
+        "name": policy.name,
+        "refused": policy.refusals.total(),
+        "refused_clients": len(policy.refusals),
+        "safelisted": policy.safelisted,
+        "blocked": policy.blocked,
+        "rules": [
+            {
+                "name": name,
+                "dry_run": score.dry_run,
+                "requests": score.requests,
+                "clients": len(score.clients),
+                "refused": score.refusals.total(),
+                "refused_clients": len(score.refusals),
+            }
+            for name, score in policy.rules.items()
+        ],
+    }
+
+
+def _notes_on_the_log(logs: Logs) -> list[str]:
+    notes = []
+    if logs.skipped:
+        notes.append(
+            f"Skipped {counted(logs.skipped, 'unreadable line')}, from {logs.first_skipped}"
+        )
+    if logs.late:
+        notes.append(
+            f"Replayed {counted(logs.late, 'line')} late, being too far out of order, which can "
+            "overstate refusals. Name rotated files one by one rather than joining them."
+        )
+    return notes
+
+
+def _notes_on_the_rules(replay: Replay) -> list[str]:
+    lacking = replay.headers.lacking()
+    notes = []
+    forwarded = replay.policies[0].limiter.options["forwarded_header"].strip()
+    if forwarded.lower() in lacking.pop(CORE, ()):
+        notes.append(
+            f"The log has no {forwarded} for peers that are trusted as proxies, so each such peer "
+            "counts as one client."
+        )
+    for asker, names in lacking.items():
+        notes.append(f"The log lacks {', '.join(names)}, which {asker} reads from the headers.")
+    for policy in replay.policies:
+        for owner, error in policy.sandbox.errors.items():
+            notes.append(f"A callback of {owner} was passed over where it raised {error}")
+        for name, score in policy.rules.items():
+            if not score.requests:
+                notes.append(f"Rule {name!r} matched nothing.")
+    return notes
