@@ -1,0 +1,86 @@
+"""Calls an app in process, times it, and afterwards checks every response."""
+
+import asyncio
+import io
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+PROXY = "10.0.0.1"
+
+
+def addresses(count: int) -> list[str]:
+    """Public-looking, so that none is taken for a proxy. Nothing is ever sent to them."""
+    return [f"198.{18 + (n >> 16)}.{n >> 8 & 255}.{n & 255}" for n in range(count)]
+
+
+def call_wsgi(app: Any, clients: Sequence[str], *, counted: bool, proxied: bool = False) -> float:
+    """Seconds a request."""
+    base = {
+        "REQUEST_METHOD": "GET",
+        "PATH_INFO": "/",
+        "QUERY_STRING": "",
+        "SERVER_NAME": "localhost",
+        "SERVER_PORT": "80",
+        "HTTP_HOST": "localhost",
+        "HTTP_ACCEPT": "*/*",
+        "wsgi.url_scheme": "http",
+        "wsgi.input": io.BytesIO(),
+    }
+    peers = [
+        {"REMOTE_ADDR": PROXY, "HTTP_X_FORWARDED_FOR": each} if proxied else {"REMOTE_ADDR": each}
+        for each in clients
+    ]
+    replies, bodies = [], []
+
+    def start_response(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> None:
+        replies.append((status, headers))
+
+    started = perf_counter()
+    for peer in peers:
+        body = app(base | peer, start_response)
+        bodies.append(b"".join(body))
+        body.close()
+    seconds = perf_counter() - started
+    _check([(int(status[:3]), headers) for status, headers in replies], bodies, clients, counted)
+    return seconds / len(clients)
+
+
+async def call_asgi(app: Any, clients: Sequence[str], *, counted: bool, tasks: int = 1) -> float:
+    """Seconds a request."""
+    base = {
+        "type": "http",
+        "method": "GET",
+        "scheme": "http",
+        "path": "/",
+        "root_path": "",
+        "query_string": b"",
+        "headers": [(b"host", b"localhost"), (b"accept", b"*/*")],
+    }
+    replies, bodies = [], []
+
+    async def send(message: dict[str, Any]) -> None:
+        if message["type"] == "http.response.start":
+            replies.append((message["status"], message["headers"]))
+        else:
+            bodies.append(message["body"])
+
+    async def work(share: Sequence[str]) -> None:
+        for client in share:
+            await app(base | {"client": (client, 4711)}, None, send)
+
+    started = perf_counter()
+    await asyncio.gather(*(work(clients[first::tasks]) for first in range(tasks)))
+    seconds = perf_counter() - started
+    _check(replies, bodies, clients, counted)
+    return seconds / len(clients)
+
+
+def _check(replies: list[Any], bodies: list[bytes], clients: Sequence[str], counted: bool) -> None:
+    """A limiter that failed open, or refused, would look fast."""
+    seen = [
+        (status, any("ratelimit-remaining" in str(name).lower() for name, _ in headers))
+        for status, headers in replies
+    ]
+    if seen != [(200, counted)] * len(clients) or bodies != [b"ok"] * len(clients):
+        raise SystemExit(f"Wrong responses, as (status, has headers): {set(seen)}")
