@@ -1,7 +1,10 @@
 """The ASGI adapter. It only translates: all policy is in the core."""
 
+from __future__ import annotations  # Or each request would evaluate those of its closure.
+
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from functools import lru_cache
 from typing import Any, Unpack
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, Response, make_limiter
@@ -46,12 +49,8 @@ class ThrottleMiddleware:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] in _STARTS:
-                ours = _encoded(await limiter.afinish(decision, message.get("status", 101)))
-                headers = [*(message.get("headers") or ())]
-                for name, _ in headers:
-                    if b"ratelimit" in (taken := name.lower()):
-                        ours = [pair for pair in ours if pair[0] != taken]
-                message = {**message, "headers": headers + ours}
+                ours = await limiter.afinish(decision, message.get("status", 101))
+                message = {**message, "headers": _with(message.get("headers") or (), ours)}
             elif message["type"] == "websocket.close":
                 # Before the handshake is accepted, the server sends this as a 403.
                 await limiter.afinish(decision, 403)
@@ -72,13 +71,26 @@ async def _refuse(response: Response, scope: Scope, receive: Receive, send: Send
         kind = "websocket.http.response"
         if kind not in (scope.get("extensions") or ()):
             return await send({"type": "websocket.close", "code": 1008})
-    headers = _encoded(response.headers)
+    headers = _with((), response.headers)
     await send({"type": f"{kind}.start", "status": response.status, "headers": headers})
     await send({"type": f"{kind}.body", "body": response.body})
 
 
-def _encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
-    return [(name.lower().encode(), value.encode()) for name, value in headers]
+def _with(
+    theirs: Iterable[tuple[bytes, bytes]], ours: Iterable[tuple[str, str]]
+) -> list[tuple[bytes, bytes]]:
+    """A new list: their headers, and each of ours that they have not set."""
+    headers = [*theirs]
+    taken = [*map(bytes.lower, dict(headers))]
+    for name, value in ours:
+        if (encoded := _encoded_name(name)) not in taken:
+            headers.append((encoded, value.encode()))
+    return headers
+
+
+@lru_cache(maxsize=256)
+def _encoded_name(name: str) -> bytes:
+    return name.lower().encode()
 
 
 def is_asgi(app: object) -> bool:

@@ -7,6 +7,8 @@ from typing import Literal
 from ._sliding_window import Window, settle, slide
 from ._states import COUNTS_TAG, banned_until, mark, pack_counts
 
+Write = tuple[str, bytes, int]
+
 
 @dataclass(frozen=True, slots=True)
 class Change:
@@ -46,7 +48,7 @@ class Outcome:
     """
 
     admitted: bool
-    writes: Sequence[tuple[str, bytes, int]]
+    writes: Sequence[Write]
     _batch: Batch
     _before: Sequence[bytes | None]
     _windows: Sequence[Window]
@@ -66,55 +68,79 @@ def advance(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
     """
     now = batch.now
     windows: list[Window] = []
+    writes: list[Write] = []
     refusing: tuple[str, ...] = ()
-    admitted = True
-    for index, change in enumerate(batch.changes):
-        if change.kind == "ban":
+    index = 0
+    # Most batches fit, so this spends as it goes and `_refuse` takes that back.
+    for change in batch.changes:
+        kind, period, amount = change.kind, change.period, change.amount
+        if kind == "spend" or kind == "check":
+            start, current, previous, used = slide(states[index], period, now)
+            if amount and used + amount > change.limit:
+                refusing += (change.rule,)
+            elif amount and kind == "spend":
+                current += amount
+                used += amount
+                writes.append(_counts(batch.keys[index], period, now, start, current, previous))
+            windows.append((start, current, previous, used))
+        elif kind == "ban":
             # A ban stands in the list of windows as one that starts when the ban ends.
-            window = (banned_until(states[index], now), 0, 0, 0)
-            fits = window[0] == now
-        elif change.kind == "settle":
-            window = slide(states[index], change.period, now, change.window)
-            fits = True
+            windows.append((banned_until(states[index], now), 0, 0, 0))
+            if windows[-1][0] > now:
+                refusing += (change.rule,)
         else:
-            window = slide(states[index], change.period, now)
-            fits = window[3] + change.amount <= change.limit or not change.amount
-        if not fits and change.rule not in refusing:
-            refusing += (change.rule,)
-            admitted = admitted and change.dry_run
-        windows.append(window)
-
-    writes = []
-    for index, change in enumerate(batch.changes):
-        start, current, previous, used = windows[index]
-        period, amount = change.period, change.amount
-        if change.kind == "spend":
-            if admitted and amount and change.rule not in refusing:
-                windows[index] = (start, current + amount, previous, used + amount)
-                state = pack_counts(COUNTS_TAG, start + 2 * period, current + amount, previous)
-                ttl = 2 * period - (now - start if now > start else 0)
-                writes.append((batch.keys[index], state, ttl))
-        elif change.kind == "ban":
-            if period and start == now and change.rule in refusing:
-                windows[index] = (now + period, 0, 0, 0)
-                writes.append((batch.keys[index], mark(now + period), period))
-        elif change.kind == "settle":
-            counts = settle(windows[index], period, change.window, amount)
-            if counts == (0, 0) != (current, previous):
-                writes.append((batch.keys[index], mark(now), 1))
-            elif counts != (current, previous):
-                state = pack_counts(COUNTS_TAG, start + 2 * period, *counts)
-                writes.append((batch.keys[index], state, 2 * period - max(now - start, 0)))
-    return Outcome(admitted, writes, batch, states, windows, refusing)
+            windows.append(slide(states[index], period, now, change.window))
+            writes += _settle(batch.keys[index], change, windows[-1], now)
+        index += 1  # noqa: SIM113 (enumerate() is slower to start, and most batches are short)
+    if refusing:
+        return _refuse(batch, states, windows, writes, tuple(dict.fromkeys(refusing)))
+    return Outcome(True, writes, batch, states, windows, refusing)
 
 
-def read_only(batch: Batch, now: int) -> Batch:
+def _refuse(
+    batch: Batch,
+    states: Sequence[bytes | None],
+    windows: list[Window],
+    writes: list[Write],
+    refusing: tuple[str, ...],
+) -> Outcome:
+    """Start the refusing rules' bans. Spend nothing; or if all are dry runs, nothing of theirs."""
+    now = batch.now
+    admitted = all(change.dry_run for change in batch.changes if change.rule in refusing)
+    kept = {write[0]: write for write in writes}
+    for index, (key, change) in enumerate(zip(batch.keys, batch.changes, strict=True)):
+        refuses = change.rule in refusing
+        if change.kind == "spend" and (refuses or not admitted) and key in kept:
+            del kept[key]
+            windows[index] = slide(states[index], change.period, now)
+        elif change.kind == "ban" and refuses and change.period and windows[index][0] == now:
+            windows[index] = (now + change.period, 0, 0, 0)
+            kept[key] = key, mark(now + change.period), change.period
+    return Outcome(admitted, list(kept.values()), batch, states, windows, refusing)
+
+
+def _settle(key: str, change: Change, window: Window, now: int) -> list[Write]:
+    counts = settle(window, change.period, change.window, change.amount)
+    if counts == window[1:3]:
+        return []
+    if counts == (0, 0):
+        return [(key, mark(now), 1)]
+    return [_counts(key, change.period, now, window[0], *counts)]
+
+
+def _counts(key: str, period: int, now: int, start: int, current: int, previous: int) -> Write:
+    expiry = start + 2 * period
+    # Never over two periods, so that what a clock far ahead wrote cannot stay for good.
+    ttl = expiry - (now if now > start else start)
+    return key, pack_counts(COUNTS_TAG, expiry, current, previous), ttl
+
+
+def read_only(changes: Sequence[Change]) -> list[Change]:
     """The same question, asked without spending anything or starting a ban."""
-    changes = [
+    return [
         replace(change, period=0) if change.kind == "ban" else replace(change, kind="check")
-        for change in batch.changes
+        for change in changes
     ]
-    return Batch(batch.keys, changes, now)
 
 
 def charges(outcome: Outcome) -> list[tuple[str, Change, Window]]:

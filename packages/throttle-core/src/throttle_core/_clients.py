@@ -1,7 +1,6 @@
 """Who the client is: the peer, or whoever the trusted proxies say they are speaking for."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from ._addresses import (
     IPV6,
@@ -18,17 +17,19 @@ from ._errors import bad_option
 from ._forwarding import MAX_ENTRIES, forwarded_entries, list_entries
 from ._keys import NAMED_PEER, header_name
 from ._log import log
+from ._memo import Memo
 from ._request import RequestInfo, any_case
 
 _PROXY_FORMS = 'addresses, CIDRs like "10.0.0.0/8", "unix", or the number of proxies as an int'
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Client:
     ip: str | None
     number: int
     identity: str
     trusted: bool
+    """To name the client, if it is the peer or a hop."""
 
 
 NOBODY = Client(None, NO_ADDRESS, NAMED_PEER, False)
@@ -57,17 +58,26 @@ class Clients:
             for text in proxies
             if text != "unix"
         )
-        self._socket_peer = replace(NOBODY, trusted="unix" in proxies)
+        self._socket_peer = replace(NOBODY, trusted="unix" in proxies or self._proxy_count > 0)
         self._warned = False
-        self._known = lru_cache(maxsize=2048)(self._read)
+        self.by_address = Memo(self._read, lambda text: not text or len(text) <= MAX_LENGTH)
 
-    def resolve(self, request: RequestInfo) -> Client:
-        peer = request.remote_addr
-        client = self._known(peer[: MAX_LENGTH + 1]) if peer else self._socket_peer
-        if client.trusted or self._proxy_count:
-            forwarded = any_case(request.headers).find(self._header)
-            if forwarded:
-                client = self._walk(client, self._entries(forwarded))
+    def behind(self, proxy: Client, request: RequestInfo) -> Client:
+        """The client that a trusted peer speaks for."""
+        forwarded = any_case(request.headers).find(self._header)
+        entries = self._entries(forwarded) if forwarded else []
+        if self._proxy_count:
+            if len(entries) < self._proxy_count:
+                return proxy
+            del entries[self._proxy_count :]
+        client = proxy
+        for entry in entries:
+            hop = self.by_address[entry]
+            if hop.number == NO_ADDRESS:
+                break  # Junk must not mint a counter: it is counted against the hop that sent it.
+            client = hop
+            if not hop.trusted:
+                break
         return client
 
     def warn_of_no_address(self) -> None:
@@ -81,28 +91,15 @@ class Clients:
 
     def identity_of(self, text: str) -> str:
         """The identity of an address that app code names, or of an IPv6 network as logs show it."""
-        network = text.strip().removesuffix(f"/{self._ipv6_prefix}")
-        client = self._known(network[: MAX_LENGTH + 1])
+        client = self.by_address[text.strip().removesuffix(f"/{self._ipv6_prefix}")]
         return NAMED_PEER + text if client.number == NO_ADDRESS else client.identity
 
-    def _walk(self, client: Client, entries: list[str]) -> Client:
-        if self._proxy_count:
-            if len(entries) < self._proxy_count:
-                return client
-            del entries[self._proxy_count :]
-        for entry in entries:
-            hop = self._known(entry[: MAX_LENGTH + 1])
-            if hop.number == NO_ADDRESS:
-                break  # Junk must not mint a counter: it is counted against the hop that sent it.
-            client = hop
-            if not (hop.trusted or self._proxy_count):
-                break
-        return client
-
-    def _read(self, text: str) -> Client:
-        address = parse_address(text) if len(text) <= MAX_LENGTH else None
-        if address is None:
-            return Client(text, NO_ADDRESS, NAMED_PEER + text, False)
+    def _read(self, text: str | None) -> Client:
+        if not text:
+            return self._socket_peer
+        counted = self._proxy_count > 0  # Then the nearest hops are trusted, whoever they are.
+        if (address := parse_address(text)) is None:
+            return Client(text, NO_ADDRESS, NAMED_PEER + text, counted)
         ip, number = address
         identity = ip if number < IPV6 else ipv6_network(number, self._ipv6_prefix)
-        return Client(ip, number, identity, number in self._trusted)
+        return Client(ip, number, identity, counted or number in self._trusted)

@@ -6,13 +6,12 @@ from ._checks import POLICIES_BY_STRICTNESS, StoreErrorPolicy
 from ._decision import Decision, Voice
 from ._guard import Guard
 from ._headers import HeaderStyles
+from ._keys import Key
 from ._log import log
 from ._options import LimiterOptions
 from ._plan import Plan
 from ._reason import Reason
-from ._standing import is_banned
-
-_OK = Reason.OK  # Looking up a member of an enum is slow.
+from ._request import RequestInfo
 
 
 class Concluder:
@@ -31,25 +30,25 @@ class Concluder:
         ]
 
     def conclude(
-        self, plan: Plan, batch: Batch | None, outcome: Outcome | None, *, report: bool = True
+        self,
+        plan: Plan,
+        asked: RequestInfo | Key,
+        batch: Batch,
+        outcome: Outcome | None,
+        report: bool = True,
     ) -> Decision:
-        """`batch` is None if no rule applies, and `outcome` None if the store was not reached."""
-        degraded = False
-        if batch is None:
-            reason = plan.listed or Reason.UNLIMITED
-            allowed = reason is not Reason.BLOCKED
+        """`outcome` is None if no rule applies, or the store was not reached."""
+        if outcome is not None:
+            decision = Decision(outcome.admitted, plan, asked, outcome, self._voice)
+        elif not batch.keys:
+            decision = Decision(plan.listed is not Reason.BLOCKED, plan, asked, None, self._voice)
         else:
-            if outcome is None:
-                degraded = True
-                policy = self._strictest_policy(plan)
-                allowed, reason = policy != "deny", Reason.STORE_ERROR
-                if policy == "local":
-                    outcome = self._guard.apply_locally(batch)
-            if outcome is not None:
-                allowed = outcome.admitted
-                reason = _OK if allowed else _why_refused(plan, outcome)
-        decision = Decision(allowed, reason, degraded, plan, outcome, self._voice)
-        if report and (self._observers or (outcome is not None and outcome._refusing)):
+            policy = self._strictest_policy(plan)
+            outcome = self._guard.apply_locally(batch) if policy == "local" else None
+            allowed = outcome.admitted if outcome else policy == "allow"
+            decision = Decision(allowed, plan, asked, outcome, self._voice)
+            decision._degraded = True
+        if (self._observers or (outcome is not None and outcome._refusing)) and report:
             self._report(decision)
         return decision
 
@@ -76,7 +75,3 @@ class Concluder:
                 checks.not_awaitable("on_decision", observer(decision))
             except Exception:
                 log.exception("An on_decision callback raised; the decision stands.")
-
-
-def _why_refused(plan: Plan, outcome: Outcome) -> Reason:
-    return Reason.BANNED if is_banned(outcome) and not plan.never_fits else Reason.LIMITED

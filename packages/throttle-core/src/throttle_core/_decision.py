@@ -1,19 +1,19 @@
 """The limiter's answer. Each figure is worked out only when somebody reads it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from . import _refusal as refusal
 from ._batch import Outcome
 from ._headers import HeaderPairs, HeaderStyles
-from ._keys import untagged
+from ._keys import Key, untagged
 from ._ledger import Ledger
-from ._plan import NO_REQUEST, Plan
+from ._plan import Plan
 from ._reason import Reason
-from ._request import Request
+from ._request import Request, RequestInfo, for_callbacks
 from ._response import Response
-from ._standing import Standing, read, read_rates
+from ._standing import Reading, cause, is_banned, read_rates, tightest
 
 # The request is a Request, or None after a `hit` or `peek` with a bare key.
 Responder = Callable[[Any, "Decision"], Response | None]
@@ -45,36 +45,23 @@ class Decision:
     Only a limiter makes one. The figures are None where nothing was counted.
     """
 
-    __slots__ = (
-        "_allowed",
-        "_degraded",
-        "_ledger",
-        "_outcome",
-        "_plan",
-        "_read",
-        "_reason",
-        "_response",
-        "_voice",
-    )
+    _degraded = False
+    _response: Response | None = None
+    _ledger: Ledger | None = None
 
     def __init__(
         self,
         allowed: bool,
-        reason: Reason,
-        degraded: bool,
         plan: Plan,
+        asked: RequestInfo | Key,
         outcome: Outcome | None,
         voice: Voice,
     ) -> None:
         self._allowed = allowed
-        self._reason = reason
-        self._degraded = degraded
         self._plan = plan
+        self._asked = asked
         self._outcome = outcome
         self._voice = voice
-        self._read: Standing | None = None
-        self._response: Response | None = None
-        self._ledger: Ledger | None = None
 
     def __bool__(self) -> bool:
         return self._allowed
@@ -82,7 +69,7 @@ class Decision:
     def __repr__(self) -> str:
         names = ("allowed", "rule", "limit", "remaining", "reset", "retry_after", "degraded")
         values = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
-        return f"Decision(reason={self._reason.value!r}, {values})"
+        return f"Decision(reason={self.reason.value!r}, {values})"
 
     @property
     def allowed(self) -> bool:
@@ -90,7 +77,12 @@ class Decision:
 
     @property
     def reason(self) -> Reason:
-        return self._reason
+        if self._outcome is None:
+            return Reason.STORE_ERROR if self._degraded else self._plan.listed or Reason.UNLIMITED
+        if self._allowed:
+            return Reason.OK
+        banned = is_banned(self._outcome) and not self._plan.never_fits
+        return Reason.BANNED if banned else Reason.LIMITED
 
     @property
     def degraded(self) -> bool:
@@ -100,29 +92,32 @@ class Decision:
     @property
     def rule(self) -> str | None:
         """The name of the tightest rule; on a refusal, of the one with the longest wait."""
-        return standing.rule if (standing := self._standing()) else None
+        if self._outcome is not None and not self._allowed:
+            return cause(read_rates(self._outcome, refused=True))[0]
+        return reading[0].rule if (reading := self._tightest()) else None
 
     @property
     def limit(self) -> int | None:
         """The limit of the tightest quota."""
-        return standing.tightest.limit if (standing := self._standing()) else None
+        return reading[0].limit if (reading := self._tightest()) else None
 
     @property
     def remaining(self) -> int | None:
         """How many more units would pass right now."""
-        return standing.remaining if (standing := self._standing()) else None
+        return reading[1] if (reading := self._tightest()) else None
 
     @property
     def reset(self) -> int | None:
         """Seconds: `retry_after`, else the wait for one unit if none remain, else the window's."""
-        return standing.reset if (standing := self._standing()) else None
+        return reading[2] if (reading := self._tightest()) else None
 
     @property
     def retry_after(self) -> int | None:
         """The first whole second at which this request would pass; None if waiting is no use."""
-        if self._reason is Reason.STORE_ERROR:
-            return None if self._allowed else 1
-        return standing.retry_after if (standing := self._standing()) else None
+        if (reading := self._tightest()) is None:
+            return 1 if self._degraded and not self._allowed else None
+        _, _, reset, has_to_wait = reading
+        return reset if has_to_wait else None
 
     @property
     def quotas(self) -> tuple[Quota, ...]:
@@ -146,36 +141,44 @@ class Decision:
     @property
     def request(self) -> Request | None:
         """The request as callbacks see it; None for a bare key."""
-        return None if self._plan.info is NO_REQUEST else self._plan.request
+        if self._plan.request is None and isinstance(self._asked, RequestInfo):
+            return for_callbacks(self._asked, self._plan.client.ip)
+        return self._plan.request
 
     @property
     def headers(self) -> HeaderPairs:
         """A new list of the (name, value) pairs to add to the response."""
-        if self._outcome is None:
-            return [("Retry-After", str(wait))] if (wait := self.retry_after) else []
-        return self._voice.styles.render(self._standing())
+        return self._headers(None)
 
     @property
     def response(self) -> Response | None:
         """The complete refusal, headers included; None if allowed."""
-        if self._response is None and not self._allowed:
-            self._response = refusal.for_method(self._word_refusal(), self._plan.info.method)
+        if self._allowed:
+            return None
+        if self._response is None:
+            self._response = self._word_refusal()
+            if isinstance(self._asked, RequestInfo) and self._asked.method.upper() == "HEAD":
+                # Some servers send whatever body they are given.
+                self._response = replace(self._response, body=b"")
         return self._response
 
-    def _standing(self) -> Standing | None:
-        if self._read is None and self._outcome is not None:
-            self._read = read(self._outcome, not self._allowed)
-        return self._read
+    def _headers(self, ledger: Ledger | None) -> HeaderPairs:
+        if self._outcome is None:
+            return [("Retry-After", str(wait))] if (wait := self.retry_after) else []
+        outcome = self._outcome if ledger is None else ledger.latest()
+        return self._voice.styles.render(outcome, not self._allowed)
 
-    def _final_headers(self) -> HeaderPairs:
-        if self._ledger is None:
-            return self.headers
-        return self._voice.styles.render(self._ledger.standing())
+    def _tightest(self) -> Reading | None:
+        if self._outcome is None:
+            return None
+        reading = tightest(self._outcome, not self._allowed)
+        return None if reading[0].dry_run else reading
 
     def _word_refusal(self) -> Response:
-        policies = self._standing() if self._voice.styles.name_policies else None
-        problem = refusal.problem(self._reason, self.retry_after, policies)
-        default = refusal.completed(problem, self._reason, self.headers)
+        reason = self.reason
+        named = self._outcome if self._voice.styles.name_policies else None
+        problem = refusal.problem(reason, self.retry_after, named)
+        default = refusal.completed(problem, reason, self.headers)
         if self._voice.responder is None:
             return default
         # While the callback runs, `decision.response` is the default, for it to build on.
@@ -184,4 +187,4 @@ class Decision:
             custom = refusal.custom(self._voice.responder(self.request, self))
         finally:
             self._response = None
-        return default if custom is None else refusal.completed(custom, self._reason, self.headers)
+        return default if custom is None else refusal.completed(custom, reason, self.headers)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from urllib.parse import quote
 
-from ._batch import Change
+from ._batch import Batch, Change, Outcome
 from ._checks import choice, several
-from ._standing import Standing
+from ._standing import tightest
 
 HeaderPairs = list[tuple[str, str]]
 
@@ -21,20 +21,20 @@ class HeaderStyles:
         self._styles = [_STYLES[name] for name in names]
         self.name_policies = "draft-10" in names
 
-    def render(self, standing: Standing | None) -> HeaderPairs:
+    def render(self, outcome: Outcome, refused: bool) -> HeaderPairs:
+        change, remaining, reset, has_to_wait = tightest(outcome, refused)
         headers: HeaderPairs = []
-        if standing is not None:
-            if standing.tightest.amount:
-                for style in self._styles:
-                    headers += style(standing)
-            if standing.retry_after is not None:
-                headers.append(("Retry-After", str(standing.retry_after)))
+        if change.amount and not change.dry_run:
+            for style in self._styles:
+                headers += style(change, remaining, reset, outcome._batch)
+        if has_to_wait:
+            headers.append(("Retry-After", f"{reset}"))
         return headers
 
 
-def policy_name(change: Change, standing: Standing) -> str:
+def policy_name(change: Change, batch: Batch) -> str:
     """The rule's name, with the period too where the rule has several rates."""
-    rates = sum(other.rule == change.rule for other, *_ in standing.readings)
+    rates = sum(other.rule == change.rule and other.kind != "ban" for other in batch.changes)
     return _policy_name(change.rule, change.period if rates > 1 else None)
 
 
@@ -44,36 +44,35 @@ def _policy_name(rule: str, period: int | None) -> str:
     return name if period is None else f"{name}:{period / 1000:.12g}s"
 
 
-def _ratelimit(standing: Standing) -> HeaderPairs:
+def _ratelimit(change: Change, remaining: int, reset: int, batch: Batch) -> HeaderPairs:
     return [
-        ("RateLimit-Limit", f"{standing.tightest.limit}"),
-        ("RateLimit-Remaining", f"{standing.remaining}"),
-        ("RateLimit-Reset", f"{standing.reset}"),
+        ("RateLimit-Limit", f"{change.limit}"),
+        ("RateLimit-Remaining", f"{remaining}"),
+        ("RateLimit-Reset", f"{reset}"),
     ]
 
 
-def _x_ratelimit(standing: Standing) -> HeaderPairs:
+def _x_ratelimit(change: Change, remaining: int, reset: int, batch: Batch) -> HeaderPairs:
     return [
-        ("X-RateLimit-Limit", f"{standing.tightest.limit}"),
-        ("X-RateLimit-Remaining", f"{standing.remaining}"),
-        ("X-RateLimit-Reset", f"{(standing.now + 999) // 1000 + standing.reset}"),
+        ("X-RateLimit-Limit", f"{change.limit}"),
+        ("X-RateLimit-Remaining", f"{remaining}"),
+        ("X-RateLimit-Reset", f"{(batch.now + 999) // 1000 + reset}"),
     ]
 
 
-def _draft_10(standing: Standing) -> HeaderPairs:
+def _draft_10(change: Change, remaining: int, reset: int, batch: Batch) -> HeaderPairs:
     policies = [
-        f'"{policy_name(change, standing)}";q={change.limit};w={(change.period + 999) // 1000}'
-        for change, *_ in standing.readings
-        if change.amount and not change.dry_run
+        f'"{policy_name(rate, batch)}";q={rate.limit};w={(rate.period + 999) // 1000}'
+        for rate in batch.changes
+        if rate.amount and not rate.dry_run
     ]
-    name = policy_name(standing.tightest, standing)
     return [
         ("RateLimit-Policy", ", ".join(policies)),
-        ("RateLimit", f'"{name}";r={standing.remaining};t={standing.reset}'),
+        ("RateLimit", f'"{policy_name(change, batch)}";r={remaining};t={reset}'),
     ]
 
 
-_STYLES: dict[str, Callable[[Standing], HeaderPairs]] = {
+_STYLES: dict[str, Callable[[Change, int, int, Batch], HeaderPairs]] = {
     "ratelimit": _ratelimit,
     "draft-10": _draft_10,
     "x-ratelimit": _x_ratelimit,

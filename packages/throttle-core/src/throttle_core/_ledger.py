@@ -8,7 +8,6 @@ from ._batch import Batch, Change, Outcome, advance, charges, read_only, settlem
 from ._checks import truth
 from ._plan import Plan
 from ._rule import Rule
-from ._standing import Standing, read
 
 
 class Ledger:
@@ -22,7 +21,7 @@ class Ledger:
         self._unsettled = {change.rule for _, change, _ in self._charges}
         self._finished = False
         self._states = states_after(outcome)
-        self._now = plan.now
+        self._now = outcome._batch.now
 
     def settle(self, cost: int, rules: Container[str] | None, now: int) -> Batch | None:
         """The batch that replaces these rules' charges by `cost`; None if none is left to."""
@@ -51,9 +50,11 @@ class Ledger:
             self._states.update(states_after(outcome))
             self._now = outcome._batch.now
 
-    def standing(self) -> Standing | None:
-        batch = read_only(self._outcome._batch, self._now)
-        return read(advance(batch, [self._states[key] for key in batch.keys]), refused=False)
+    def latest(self) -> Outcome:
+        """How the decision's counters stand, as far as its own settlements have shown."""
+        batch = self._outcome._batch
+        question = Batch(batch.keys, read_only(batch.changes), self._now)
+        return advance(question, [self._states[key] for key in batch.keys])
 
     def _claim(self, cost: int, rules: Container[str] | None) -> list[tuple[str, Change]]:
         with self._lock:
@@ -73,10 +74,9 @@ class Ledger:
 
     def _ban(self, rule: Rule) -> list[tuple[str, Change]]:
         # The store checks again: a parallel request may have been refunded since.
-        batch = read_only(self._outcome._batch, self._now)
         return [
             (key, replace(change, period=rule._ban) if change.kind == "ban" else change)
-            for key, change in zip(batch.keys, batch.changes, strict=True)
+            for key, change in zip(self._plan.keys, read_only(self._plan.changes), strict=True)
             if change.rule == rule.name
         ]
 

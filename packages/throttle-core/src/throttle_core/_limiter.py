@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any, Unpack
 
 from . import _checks as checks
-from ._batch import Batch, Outcome
+from ._batch import Batch, Outcome, read_only
 from ._conclusion import Concluder
 from ._decision import Decision
 from ._errors import bad_option
@@ -34,7 +34,7 @@ class Limiter:
     def __init__(self, **options: Unpack[LimiterOptions]) -> None:
         self._options = options = with_defaults(options)
         self._rulebook = Rulebook(options["limit"], options["period"], options["rules"])
-        self._clock = checks.callback("clock", options["clock"])
+        self.clock = checks.callback("clock", options["clock"])
         self._store = store = open_store(options["store"])
         self._guard = Guard(store, options["store"] if isinstance(options["store"], str) else "")
         self._apply: Callable[[Batch], Outcome | None] = self._guard.apply
@@ -67,39 +67,35 @@ class Limiter:
         return self._store
 
     @property
-    def clock(self) -> Callable[[], float]:
-        return self._clock
-
-    @property
     def options(self) -> Mapping[str, Any]:
         """As given, with the defaults filled in: `Limiter(**limiter.options)` makes another."""
         return MappingProxyType(self._options)
 
     def decide(self, request_info: RequestInfo, now: float) -> Decision:
         """Charge a request to every rule that it matches, or to none."""
-        plan = self._planner.for_request(request_info, round(now * 1000))
-        batch = plan.batch()
-        outcome = self._apply(batch) if batch else None
-        return self._conclude(plan, batch, outcome)
+        plan = self._planner.for_request(request_info)
+        batch = Batch(plan.keys, plan.changes, round(now * 1000))
+        outcome = self._apply(batch) if plan.keys else None
+        return self._conclude(plan, request_info, batch, outcome)
 
     async def adecide(self, request_info: RequestInfo, now: float) -> Decision:
-        plan = self._planner.for_request(request_info, round(now * 1000))
-        batch = plan.batch()
-        outcome = await self._aapply(batch) if batch else None
-        return self._conclude(plan, batch, outcome)
+        plan = self._planner.for_request(request_info)
+        batch = Batch(plan.keys, plan.changes, round(now * 1000))
+        outcome = await self._aapply(batch) if plan.keys else None
+        return self._conclude(plan, request_info, batch, outcome)
 
     def finish(self, decision: Decision, status: int, *, now: float | None = None) -> HeaderPairs:
         """Settle `count_if`, once, and return the headers for the response."""
         if decision._plan.awaits_status and (ledger := self._ledger(decision)):
             self._amend(decision, ledger.finish(status, self._milliseconds(now)))
-        return decision._final_headers()
+        return decision._headers(decision._ledger)
 
     async def afinish(
         self, decision: Decision, status: int, *, now: float | None = None
     ) -> HeaderPairs:
         if decision._plan.awaits_status and (ledger := self._ledger(decision)):
             await self._aamend(decision, ledger.finish(status, self._milliseconds(now)))
-        return decision._final_headers()
+        return decision._headers(decision._ledger)
 
     def hit(
         self,
@@ -110,10 +106,10 @@ class Limiter:
         now: float | None = None,
     ) -> Decision:
         """Charge a key or a request to these rules, all or none, whatever their conditions."""
-        plan = self._planner.for_call(rule, key, cost, self._milliseconds(now))
-        batch = plan.batch()
-        outcome = self._apply(batch) if batch else None
-        return self._conclude(plan, batch, outcome)
+        plan = self._planner.for_call(rule, key, cost)
+        batch = Batch(plan.keys, plan.changes, self._milliseconds(now))
+        outcome = self._apply(batch) if plan.keys else None
+        return self._conclude(plan, key, batch, outcome)
 
     async def ahit(
         self,
@@ -123,10 +119,10 @@ class Limiter:
         cost: int | None = None,
         now: float | None = None,
     ) -> Decision:
-        plan = self._planner.for_call(rule, key, cost, self._milliseconds(now))
-        batch = plan.batch()
-        outcome = await self._aapply(batch) if batch else None
-        return self._conclude(plan, batch, outcome)
+        plan = self._planner.for_call(rule, key, cost)
+        batch = Batch(plan.keys, plan.changes, self._milliseconds(now))
+        outcome = await self._aapply(batch) if plan.keys else None
+        return self._conclude(plan, key, batch, outcome)
 
     def peek(
         self,
@@ -137,10 +133,10 @@ class Limiter:
         now: float | None = None,
     ) -> Decision:
         """Would a `hit` pass, and what remains now? With no rule, would `decide` pass a request?"""
-        plan = self._planner.for_call(rule, key, cost, self._milliseconds(now))
-        batch = plan.question()
-        outcome = self._guard.look(batch) if batch else None
-        return self._conclude(plan, batch, outcome, report=False)
+        plan = self._planner.for_call(rule, key, cost)
+        batch = Batch(plan.keys, read_only(plan.changes), self._milliseconds(now))
+        outcome = self._guard.look(batch) if plan.keys else None
+        return self._conclude(plan, key, batch, outcome, report=False)
 
     async def apeek(
         self,
@@ -150,10 +146,10 @@ class Limiter:
         cost: int | None = None,
         now: float | None = None,
     ) -> Decision:
-        plan = self._planner.for_call(rule, key, cost, self._milliseconds(now))
-        batch = plan.question()
-        outcome = await self._guard.alook(batch) if batch else None
-        return self._conclude(plan, batch, outcome, report=False)
+        plan = self._planner.for_call(rule, key, cost)
+        batch = Batch(plan.keys, read_only(plan.changes), self._milliseconds(now))
+        outcome = await self._guard.alook(batch) if plan.keys else None
+        return self._conclude(plan, key, batch, outcome, report=False)
 
     def settle(
         self, decision: Decision, cost: int, *, rule: Rules | None = None, now: float | None = None
@@ -204,7 +200,7 @@ class Limiter:
         await self._store.aclose()
 
     def _milliseconds(self, now: float | None) -> int:
-        return round((self._clock() if now is None else now) * 1000)
+        return round((self.clock() if now is None else now) * 1000)
 
     def _ledger(self, decision: Decision) -> Ledger | None:
         with self._lock:

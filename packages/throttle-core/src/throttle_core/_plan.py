@@ -1,77 +1,39 @@
 """A plan: all that is known of a request before the store is asked."""
 
-from ._batch import Batch, Change, read_only
+from collections.abc import Sequence
+
+from ._batch import Change, read_only
 from ._clients import Client
 from ._reason import Reason
-from ._request import Request, RequestInfo, any_case
+from ._request import Request
 from ._terms import Terms
-
-NO_REQUEST = RequestInfo()
-"""Stands for the request when app code names a bare key."""
 
 
 class Plan:
-    __slots__ = (
-        "_request",
-        "awaits_status",
-        "changes",
-        "client",
-        "identity",
-        "info",
-        "keys",
-        "listed",
-        "never_fits",
-        "now",
-        "parts",
-    )
+    """Once drawn up it never changes, and unless it holds a request it may serve many."""
 
-    def __init__(self, info: RequestInfo, client: Client, now: int) -> None:
-        self.info = info
+    listed: Reason | None = None
+    identity: str | None = None
+    """Who the client is for rules with no key of their own, once one of them has asked."""
+    parts: tuple[tuple[Terms, str], ...] = ()
+    """Each rule that applies, with the identity that it charges."""
+    keys: tuple[str, ...] = ()
+    changes: Sequence[Change] = ()
+    never_fits = False
+    awaits_status = False
+
+    def __init__(self, client: Client, request: Request | None) -> None:
         self.client = client
-        self.now = now
-        self._request: Request | None = None
-        self.listed: Reason | None = None
-        self.identity: str | None = None
-        """Who the client is for rules with no key of their own, once one of them has asked."""
-        self.parts: list[tuple[Terms, str]] = []
-        """Each rule that applies, with the identity that it charges."""
-        self.keys: list[str] = []
-        self.changes: tuple[Change, ...] = ()
-        self.never_fits = False
-        self.awaits_status = False
-
-    @property
-    def request(self) -> Request:
-        """Made on demand: most requests meet no callback."""
-        if self._request is None:
-            info = self.info
-            self._request = Request(
-                info.method,
-                info.path,
-                info.remote_addr,
-                any_case(info.headers),
-                info.query,
-                info.raw,
-                self.client.ip,
-            )
-        return self._request
+        self.request = request
 
     def add(self, terms: Terms, identity: str, client_in_key: str) -> None:
-        self.parts.append((terms, identity))
-        self.changes += terms.changes
+        self.parts += ((terms, identity),)
         for before, after in terms.around_client:
-            self.keys.append(f"{before}{client_in_key}{after}")
-        if terms.never_fits:
-            self.never_fits = True
+            self.keys += (f"{before}{client_in_key}{after}",)
+        self.changes = (*self.changes, *terms.changes)
         if terms.rule.count_if:
             self.awaits_status = True
-
-    def batch(self) -> Batch | None:
-        """What to ask of the store; None if no rule applies."""
-        if self.never_fits:
-            return self.question()
-        return Batch(self.keys, self.changes, self.now) if self.keys else None
-
-    def question(self) -> Batch | None:
-        """The same, to spend nothing and start no ban."""
-        return read_only(Batch(self.keys, self.changes, self.now), self.now) if self.keys else None
+        if terms.never_fits or self.never_fits:
+            # It is refused whatever the counts, which are asked for only to fill the headers.
+            self.never_fits = True
+            self.changes = read_only(self.changes)

@@ -1,15 +1,16 @@
 """Which rules apply to a request, and whose counters they charge. Nothing here touches a store."""
 
 from . import _checks as checks
-from ._clients import NOBODY, Clients
+from ._clients import NOBODY, Client, Clients
 from ._errors import bad_option
 from ._keys import CUSTOM, EVERYONE, PREFLIGHT, Key, SharedKeys, everyone, key_text
 from ._lists import RequestList
+from ._memo import Memo
 from ._options import LimiterOptions
-from ._plan import NO_REQUEST, Plan
+from ._plan import Plan
 from ._reason import Reason
-from ._request import RequestInfo, any_case
-from ._router import Router
+from ._request import Request, RequestInfo, for_callbacks
+from ._routes import Route, Routes
 from ._rule import Rule, refuse_shared_ban
 from ._rulebook import DEFAULT, Rulebook, Rules
 from ._terms import Terms, TermsBook, units
@@ -25,17 +26,16 @@ class Planner:
             options["trusted_proxies"], options["forwarded_header"], options["ipv6_prefix"]
         )
         lists = [
-            (RequestList("safelist", options["safelist"], loosens=True), Reason.SAFELISTED),
-            (RequestList("blocklist", options["blocklist"], loosens=False), Reason.BLOCKED),
+            RequestList("safelist", options["safelist"], Reason.SAFELISTED),
+            RequestList("blocklist", options["blocklist"], Reason.BLOCKED),
         ]
-        self._lists = [(entries, reason) for entries, reason in lists if entries.in_use]
-
+        self._lists = [each for each in lists if each.in_use]
         rules = rulebook.rules
         self._default = rulebook.by_name.get(DEFAULT)
-        self._every_rule = [(rule, True) for rule in rules]
-        self._router = None
-        if any(rule.path or rule.methods or rule.when for rule in rules):
-            self._router = Router((rule, rule._targets) for rule in rules)
+        self._routes = Routes(rules, self._lists, has_key=self._key is not None)
+        self._plans: Memo[tuple[Route, Client], Plan] = Memo(
+            lambda key: self._draw_up(*key, None, None), lambda key: len(key[1].identity) < 100
+        )
         self._book = TermsBook(keys)
         self._fixed_terms = {
             rule: self._book.look_up(rule, None, None)
@@ -45,38 +45,38 @@ class Planner:
         for rule in rules:
             refuse_shared_ban(rule, rule.key or self._key)
 
-    def for_request(self, info: RequestInfo, now: int, cost: int | None = None) -> Plan:
-        """Safelist, then blocklist, then every matching rule together."""
-        plan = Plan(info, self._clients.resolve(info), now)
-        if not self.enabled or (self._lists and self._on_a_list(plan)):
-            return plan
-        router = self._router
-        replaced = False
-        for rule, as_sent in router.match(info.method, info.path) if router else self._every_rule:
-            if replaced and rule is self._default:
-                break
-            if rule.when is None or checks.truth(rule.when(plan.request), "when", rule.name):
-                terms = self._add_for_request(plan, rule, cost)
-                if terms is not None and terms.replaces_default and as_sent:
-                    replaced = True
-        return plan
+    def for_request(self, info: RequestInfo, cost: int | None = None) -> Plan:
+        client = self._clients.by_address[info.remote_addr]
+        if client.trusted:
+            client = self._clients.behind(client, info)
+        if not self.enabled:
+            return Plan(client, None)
+        routes = self._routes
+        route = routes.by_method_and_path[info.method, info.path if routes.paths_matter else "/"]
+        if route.reads_request or cost is not None:
+            return self._draw_up(route, client, for_callbacks(info, client.ip), cost)
+        return self._plans[route, client]
 
-    def for_call(self, rules: Rules | None, key: Key | RequestInfo, cost: object, now: int) -> Plan:
+    def for_call(self, rules: Rules | None, key: Key | RequestInfo, cost: object) -> Plan:
         """The rules that app code names, whatever their conditions; with None, those that match."""
         amount = None if cost is None else units("cost", cost)
         if rules is None:
             if not isinstance(key, RequestInfo):
                 raise bad_option("rule", None, "name a rule, or pass a request in place of the key")
-            return self.for_request(key, now, amount)
+            return self.for_request(key, amount)
         named = self._rulebook.find(rules)
-        plan = self._blank(key, now)
-        if self.enabled and not (isinstance(key, RequestInfo) and self._on_a_list(plan)):
-            self._add_named(plan, named, key, amount)
+        plan = self._blank(key)
+        if self.enabled:
+            if request := plan.request:
+                route = self._routes.by_method_and_path[request.method, request.path]
+                plan.listed = self._listed(route, plan)
+            if plan.listed is None:
+                self._add_named(plan, named, key, amount)
         return plan
 
     def keys_of(self, rules: Rules, key: Key | RequestInfo) -> list[str]:
         """All that is stored of one client under these rules, its preflights included."""
-        plan = self._blank(key, 0)
+        plan = self._blank(key)
         self._add_named(plan, self._rulebook.find(rules), key, 0)
         return [
             before + self._in_key(tag + identity.removeprefix(PREFLIGHT)) + after
@@ -85,17 +85,41 @@ class Planner:
             for tag in ("", PREFLIGHT)
         ]
 
-    def _blank(self, key: Key | RequestInfo, now: int) -> Plan:
-        if isinstance(key, RequestInfo):
-            return Plan(key, self._clients.resolve(key), now)
-        return Plan(NO_REQUEST, NOBODY, now)
+    def _draw_up(
+        self, route: Route, client: Client, request: Request | None, cost: int | None
+    ) -> Plan:
+        """Safelist, then blocklist, then every matching rule together.
 
-    def _on_a_list(self, plan: Plan) -> bool:
-        for entries, reason in self._lists:
-            if entries.holds(plan):
-                plan.listed = reason
-                return True
-        return False
+        `request` is None only on a route where no callback would read it.
+        """
+        plan = Plan(client, request)
+        if self._lists and (listed := self._listed(route, plan)):
+            plan.listed = listed
+            return plan
+        replaced = False
+        for rule, as_sent in route.rules:
+            if replaced and rule is self._default:
+                break
+            if request and rule.when and not checks.truth(rule.when(request), "when", rule.name):
+                continue
+            terms = self._add_for_request(plan, rule, cost)
+            if terms is not None and terms.replaces_default and as_sent:
+                replaced = True
+        return plan
+
+    def _blank(self, key: Key | RequestInfo) -> Plan:
+        if not isinstance(key, RequestInfo):
+            return Plan(NOBODY, None)
+        client = self._clients.by_address[key.remote_addr]
+        if client.trusted:
+            client = self._clients.behind(client, key)
+        return Plan(client, for_callbacks(key, client.ip))
+
+    def _listed(self, route: Route, plan: Plan) -> Reason | None:
+        for each in self._lists:
+            if each in route.lists or each.holds(plan.client.number, plan.request):
+                return each.reason
+        return None
 
     def _add_named(
         self, plan: Plan, rules: tuple[Rule, ...], key: Key | RequestInfo, cost: int | None
@@ -109,24 +133,25 @@ class Planner:
                 plan.add(terms, identity, self._in_key(identity))
 
     def _add_for_request(self, plan: Plan, rule: Rule, cost: int | None) -> Terms | None:
-        if rule.key is None:
+        request = plan.request
+        if request is None or rule.key is None:
             identity = plan.identity or self._identify(plan, rule)
         else:
-            key = rule.key(plan.request)
+            key = rule.key(request)
             if key is None or key == "":
                 return None
             identity = CUSTOM + key_text(key, rule.name)
         terms = self._fixed_terms.get(rule) if cost is None else None
-        if terms is None and (terms := self._book.look_up(rule, plan.request, cost)) is None:
+        if terms is None and (terms := self._book.look_up(rule, request, cost)) is None:
             return None
-        if plan.info.method.upper() == "OPTIONS" and _asks_for_cors(plan.info):
+        if request and request.method.upper() == "OPTIONS" and _asks_for_cors(request):
             # Counters of its own: a browser keeps its whole quota, and a forged one is limited.
             identity = PREFLIGHT + identity
         plan.add(terms, identity, self._in_key(identity))
         return terms
 
     def _identify(self, plan: Plan, rule: Rule) -> str:
-        key = None if self._key is None else self._key(plan.request)
+        key = self._key(plan.request) if self._key and plan.request else None
         if key is None or key == "":
             if plan.client.ip is None:
                 self._clients.warn_of_no_address()
@@ -144,6 +169,5 @@ class Planner:
         return CUSTOM + text
 
 
-def _asks_for_cors(info: RequestInfo) -> bool:
-    headers = any_case(info.headers)
-    return "origin" in headers and "access-control-request-method" in headers
+def _asks_for_cors(request: Request) -> bool:
+    return "origin" in request.headers and "access-control-request-method" in request.headers

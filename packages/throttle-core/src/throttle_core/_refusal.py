@@ -1,15 +1,15 @@
 """What a refused client is sent."""
 
 import json
-from dataclasses import replace
 from http import HTTPStatus
 
+from ._batch import Outcome
 from ._checks import not_awaitable
 from ._errors import ConfigError, brief
 from ._headers import HeaderPairs, policy_name
 from ._reason import Reason
 from ._response import Response
-from ._standing import Standing, refusing
+from ._standing import read_rates, refusing
 
 _QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
 _PROBLEMS = {
@@ -22,18 +22,21 @@ _NEVER_FITS = "This request costs more than the limit allows, so it can never pa
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
-def problem(reason: Reason, retry_after: int | None, policies: Standing | None) -> Response:
-    """The default refusal, as RFC 9457 problem JSON. It holds no text from the request."""
+def problem(reason: Reason, retry_after: int | None, named: Outcome | None) -> Response:
+    """The default refusal, as RFC 9457 problem JSON. It holds no text from the request.
+
+    With an outcome to take them from, it names the violated policies as draft 10 does.
+    """
     status, detail = _PROBLEMS[reason]
     body: dict[str, object] = {"title": status.phrase, "status": status.value, "detail": detail}
     if retry_after is not None:
         body["retry_after"] = retry_after
     elif reason is Reason.LIMITED:
         body["detail"] = _NEVER_FITS
-    if policies is not None:
+    if named is not None:
         body["type"] = _QUOTA_EXCEEDED
         body["violated-policies"] = [
-            policy_name(change, policies) for change, *_ in refusing(policies.readings)
+            policy_name(change, named._batch) for change, *_ in refusing(read_rates(named, True))
         ]
     return Response(status, json.dumps(body), [("Content-Type", "application/problem+json")])
 
@@ -57,8 +60,3 @@ def custom(result: object) -> Response | None:
         return result
     not_awaitable("response", result)
     raise ConfigError(f"response returned {brief(result)}: return a throttle_core.Response or None")
-
-
-def for_method(response: Response, method: str) -> Response:
-    # Some servers send whatever body they are given, even for HEAD.
-    return replace(response, body=b"") if method.upper() == "HEAD" else response

@@ -77,3 +77,8 @@ class Request(RequestInfo):
     """What callbacks get: `headers` ignore letter case, and `ip` is the client's address."""
 
     ip: str | None = None
+
+
+def for_callbacks(info: RequestInfo, ip: str | None) -> Request:
+    headers = any_case(info.headers)
+    return Request(info.method, info.path, info.remote_addr, headers, info.query, info.raw, ip)

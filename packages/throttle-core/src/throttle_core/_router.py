@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Generic, TypeVar
 
 from ._paths import PathPattern, tidy
 
 _Item = TypeVar("_Item")
-_LONGEST_REMEMBERED = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +46,9 @@ class Router(Generic[_Item]):
                 for segment in each.path.segments if each.path else ():
                     node = node.children.setdefault(segment, _Node())
                 node.targets.append((position, each))
-        self._remembered = lru_cache(maxsize=1024)(self._search)
 
-    def match(self, method: str, path: str) -> list[tuple[_Item, bool]]:
+    def match(self, method: str, path: str) -> tuple[tuple[_Item, bool], ...]:
         """The matching items in the order given, each with whether it matched as sent."""
-        if len(method) + len(path) > _LONGEST_REMEMBERED:
-            return self._search(method, path)
-        return self._remembered(method, path)
-
-    def _search(self, method: str, path: str) -> list[tuple[_Item, bool]]:
         method = method.upper()
         tidied = tidy(path)
         segments = tidied.split("/")[1:]
@@ -69,7 +61,7 @@ class Router(Generic[_Item]):
                 found[position] = plain
             elif each.path.tidied.fullmatch(tidied) or each.path.tidied.fullmatch(tidied + "/"):
                 found.setdefault(position, False)
-        return [(self._items[position], found[position]) for position in sorted(found)]
+        return tuple([(self._items[position], found[position]) for position in sorted(found)])
 
     def _candidates(self, segments: list[str]) -> list[tuple[int, Target]]:
         candidates = list(self._root.targets)

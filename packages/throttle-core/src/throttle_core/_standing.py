@@ -1,7 +1,5 @@
 """Where a client stands after a batch: what remains, and how long to wait. Headers show this."""
 
-from dataclasses import dataclass
-
 from ._batch import Change, Outcome
 from ._sliding_window import fits_at
 
@@ -9,64 +7,50 @@ Reading = tuple[Change, int, int, bool]
 """One rate: its change, the units remaining, seconds until its reset, and whether it refuses."""
 
 
-@dataclass(slots=True)
-class Standing:
-    """The figures of the tightest rate; on a refusal, `rule` and `reset` are the longest wait's."""
-
-    rule: str
-    tightest: Change
-    remaining: int
-    reset: int
-    retry_after: int | None
-    readings: list[Reading]
-    now: int
-
-
-def read(outcome: Outcome, refused: bool) -> Standing | None:
-    """None if every rule was a dry run."""
-    now = outcome._batch.now
+def tightest(outcome: Outcome, refused: bool) -> Reading:
+    """The reading that the headers show. On a refusal that waiting will end, it "refuses",
+    and its reset is the longest wait of all.
+    """
     readings = read_rates(outcome, refused)
-    tightest = None
-    for reading in readings:
-        if not reading[0].dry_run and (tightest is None or _rank(reading) < _rank(tightest)):
-            tightest = reading
-    if tightest is None:
-        return None
-    change, remaining, reset, _ = tightest
-    standing = Standing(change.rule, change, remaining, reset, None, readings, now)
-    if refused:
-        cause, _, wait, _ = max(refusing(readings), key=_wait)
-        standing.rule = cause.rule
-        if cause.amount <= cause.limit:
-            standing.reset = standing.retry_after = wait
-        if is_banned(outcome):
-            standing.remaining = 0
-    return standing
+    least = readings[0] if len(readings) == 1 else min(readings, key=_rank)
+    if not refused:
+        return least
+    change, remaining, reset, _ = least
+    _, wait = cause(readings)
+    return change, 0 if is_banned(outcome) else remaining, wait or reset, wait is not None
+
+
+def cause(readings: list[Reading]) -> tuple[str, int | None]:
+    """The refusing rule with the longest wait, and that wait; None if it is for ever."""
+    change, _, reset, _ = max(refusing(readings), key=_wait)
+    return change.rule, reset if change.amount <= change.limit else None
 
 
 def read_rates(outcome: Outcome, refused: bool) -> list[Reading]:
     now = outcome._batch.now
     readings = []
-    banned_rule, ban_ends = None, now
-    for index, change in enumerate(outcome._batch.changes):
+    banned_rule = None
+    index = 0
+    for change in outcome._batch.changes:
         window = outcome._windows[index]
+        index += 1
         if change.kind == "ban":
             if window[0] > now:
                 banned_rule, ban_ends = change.rule, window[0]
             continue
-        banned = change.rule == banned_rule
-        remaining = 0 if banned or window[3] > change.limit else change.limit - window[3]
-        refuses = refused and (banned or change.amount > remaining)
+        remaining = change.limit - window[3]
+        reset_at = window[0] + change.period
+        refuses = refused and change.amount > max(remaining, 0)
         if refuses and change.amount <= change.limit:
-            room = change.limit - change.amount
-            reset_at = fits_at(window, change.period, room, now) if change.amount else now
-        elif remaining:
-            reset_at = window[0] + change.period
-        else:
+            reset_at = fits_at(window, change.period, change.limit - change.amount, now)
+        elif remaining <= 0:
             reset_at = fits_at(window, change.period, change.limit - 1, now)
-        if banned and reset_at < ban_ends:
-            reset_at = ban_ends
-        readings.append((change, remaining, (reset_at - now + 999) // 1000, refuses))
+        if change.rule == banned_rule:
+            waits_for_units = change.amount and (refuses or remaining <= 0)
+            reset_at = max(ban_ends, reset_at) if waits_for_units else ban_ends
+            remaining, refuses = 0, refused
+        reset = (reset_at - now + 999) // 1000
+        readings.append((change, remaining if remaining > 0 else 0, reset, refuses))
     return readings
 
 
@@ -81,10 +65,10 @@ def is_banned(outcome: Outcome) -> bool:
     )
 
 
-def _rank(reading: Reading) -> tuple[bool, int, int]:
-    """Least remaining, then latest reset. A rate that charges nothing is the last resort."""
+def _rank(reading: Reading) -> tuple[bool, bool, int, int]:
+    """Least remaining, then latest reset. What no header may show comes last."""
     change, remaining, reset, _ = reading
-    return not change.amount, remaining, -reset
+    return change.dry_run, not change.amount, remaining, -reset
 
 
 def _wait(reading: Reading) -> tuple[bool, int]:

@@ -1,5 +1,7 @@
 """The WSGI adapter. It only translates: all policy is in the core."""
 
+from __future__ import annotations  # Or each request would evaluate those of its closure.
+
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -47,14 +49,16 @@ class ThrottleMiddleware:
 
         started = False
 
-        def start(status: str, headers: list[tuple[str, str]], *exc_info: Any, **named: Any) -> Any:
+        def start(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
             nonlocal started
             started = True
             ours = limiter.finish(decision, int(status[:3]))
-            for name, _ in headers:
-                if "ratelimit" in (taken := name.lower()):
-                    ours = [pair for pair in ours if pair[0].lower() != taken]
-            return start_response(status, [*headers, *ours], *exc_info, **named)
+            if "ratelimit" in "".join(dict(headers)).lower():
+                taken = {name.lower() for name, _ in headers}
+                ours = [pair for pair in ours if pair[0].lower() not in taken]
+            if exc_info is None:
+                return start_response(status, [*headers, *ours])
+            return start_response(status, [*headers, *ours], exc_info)
 
         try:
             body = self.app(environ, start)
