@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, Response, make_limiter
 
-from ._scope import Scope, request_info
+from ._scope import Scope, ScopeRequest
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -42,7 +42,7 @@ class ThrottleMiddleware:
             return await self.app(scope, receive, send)
         scope = {**scope}
         limiter = self.limiter
-        decision = await limiter.adecide(request_info(scope), limiter.clock())
+        decision = await limiter.adecide(ScopeRequest(scope), limiter.clock())
         scope["throttle.decision"] = decision
         if refusal := decision.response:
             return await _refuse(refusal, scope, receive, send)

@@ -27,17 +27,26 @@ class _ScopeHeaders(Headers):
         return iter(dict.fromkeys(key.lower().decode("latin-1") for key, _ in lines))
 
 
-def request_info(scope: Scope) -> RequestInfo:
-    path: str = scope["path"]
-    # Some servers put the mount point before the path, and some do not.
-    if (root := scope.get("root_path")) and f"{path}/".startswith(f"{root}/"):
-        path = path[len(root) :]
-    client = scope.get("client")
-    return RequestInfo(
-        scope.get("method", "GET"),  # A WebSocket handshake has none.
-        path or "/",
-        (client[0] or None) if client else None,
-        _ScopeHeaders(scope),
-        scope.get("query_string", b"").decode("latin-1"),
-        scope,
-    )
+class ScopeRequest(RequestInfo):
+    """Its headers and query are read only if something asks for them."""
+
+    __slots__ = ()
+
+    def __init__(self, scope: Scope) -> None:
+        self.raw = scope
+        self.method = scope.get("method", "GET")  # A WebSocket handshake has none.
+        path = scope["path"]
+        # Some servers put the mount point before the path, and some do not.
+        if (root := scope.get("root_path")) and f"{path}/".startswith(f"{root}/"):
+            path = path[len(root) :]
+        self.path = path or "/"
+        client = scope.get("client")
+        self.remote_addr = (client[0] or None) if client else None
+
+    @property
+    def headers(self) -> Headers:  # type: ignore[override]
+        return _ScopeHeaders(self.raw)
+
+    @property
+    def query(self) -> str:  # type: ignore[override]
+        return str(self.raw.get("query_string", b""), "latin-1")

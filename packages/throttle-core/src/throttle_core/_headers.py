@@ -9,6 +9,7 @@ from ._checks import choice, several
 from ._standing import tightest
 
 HeaderPairs = list[tuple[str, str]]
+_Style = Callable[[Change, int, int, Batch], HeaderPairs]
 
 # What a structured-field string can hold without an escape.
 _PLAIN = "".join(chr(code) for code in range(32, 127) if chr(code) not in '"\\%')
@@ -18,15 +19,14 @@ class HeaderStyles:
     def __init__(self, option: object) -> None:
         given = option.split(",") if isinstance(option, str) else several(option)
         names = dict.fromkeys(choice("headers", name, _STYLES) for name in given)
-        self._styles = [_STYLES[name] for name in names]
+        styles = [_STYLES[name] for name in names]
+        self._style = styles[0] if len(styles) == 1 else _all_of(styles)
         self.name_policies = "draft-10" in names
 
     def render(self, outcome: Outcome, refused: bool) -> HeaderPairs:
         change, remaining, reset, has_to_wait = tightest(outcome, refused)
-        headers: HeaderPairs = []
-        if change.amount and not change.dry_run:
-            for style in self._styles:
-                headers += style(change, remaining, reset, outcome._batch)
+        shown = change.amount and not change.dry_run
+        headers = self._style(change, remaining, reset, outcome._batch) if shown else []
         if has_to_wait:
             headers.append(("Retry-After", f"{reset}"))
         return headers
@@ -72,7 +72,11 @@ def _draft_10(change: Change, remaining: int, reset: int, batch: Batch) -> Heade
     ]
 
 
-_STYLES: dict[str, Callable[[Change, int, int, Batch], HeaderPairs]] = {
+def _all_of(styles: list[_Style]) -> _Style:
+    return lambda *figures: [pair for style in styles for pair in style(*figures)]
+
+
+_STYLES: dict[str, _Style] = {
     "ratelimit": _ratelimit,
     "draft-10": _draft_10,
     "x-ratelimit": _x_ratelimit,

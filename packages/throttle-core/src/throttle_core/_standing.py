@@ -1,15 +1,16 @@
 """Where a client stands after a batch: what remains, and how long to wait. Headers show this."""
 
 from ._batch import Change, Outcome
-from ._sliding_window import fits_at
+from ._sliding_window import Window, fits_at
 
 Reading = tuple[Change, int, int, bool]
 """One rate: its change, the units remaining, seconds until its reset, and whether it refuses."""
 
 
 def tightest(outcome: Outcome, refused: bool) -> Reading:
-    """The reading that the headers show. On a refusal that waiting will end, it "refuses",
-    and its reset is the longest wait of all.
+    """The reading that the headers show.
+
+    On a refusal, its reset is the longest wait of all, and its flag says whether there is one.
     """
     readings = read_rates(outcome, refused)
     least = readings[0] if len(readings) == 1 else min(readings, key=_rank)
@@ -28,30 +29,40 @@ def cause(readings: list[Reading]) -> tuple[str, int | None]:
 
 def read_rates(outcome: Outcome, refused: bool) -> list[Reading]:
     now = outcome._batch.now
-    readings = []
-    banned_rule = None
+    readings: list[Reading] = []
+    bans: dict[str, int] = {}
     index = 0
     for change in outcome._batch.changes:
         window = outcome._windows[index]
-        index += 1
+        index += 1  # noqa: SIM113 (as in `advance`)
         if change.kind == "ban":
             if window[0] > now:
-                banned_rule, ban_ends = change.rule, window[0]
-            continue
-        remaining = change.limit - window[3]
-        reset_at = window[0] + change.period
-        refuses = refused and change.amount > max(remaining, 0)
-        if refuses and change.amount <= change.limit:
-            reset_at = fits_at(window, change.period, change.limit - change.amount, now)
-        elif remaining <= 0:
-            reset_at = fits_at(window, change.period, change.limit - 1, now)
-        if change.rule == banned_rule:
-            waits_for_units = change.amount and (refuses or remaining <= 0)
-            reset_at = max(ban_ends, reset_at) if waits_for_units else ban_ends
-            remaining, refuses = 0, refused
-        reset = (reset_at - now + 999) // 1000
-        readings.append((change, remaining if remaining > 0 else 0, reset, refuses))
+                bans[change.rule] = window[0]
+        elif refused or bans or window[3] >= change.limit:
+            readings.append(_read_waits(change, window, now, refused, bans.get(change.rule)))
+        else:
+            window_ends = (window[0] + change.period - now + 999) // 1000
+            readings.append((change, change.limit - window[3], window_ends, False))
     return readings
+
+
+def _read_waits(
+    change: Change, window: Window, now: int, refused: bool, ban_ends: int | None
+) -> Reading:
+    """Its reset is the wait for this request if it refuses it, or for one unit if none remain."""
+    remaining = max(change.limit - window[3], 0)
+    refuses = refused and change.amount > remaining
+    if refuses and change.amount <= change.limit:
+        reset_at = fits_at(window, change.period, change.limit - change.amount, now)
+    elif not remaining:
+        reset_at = fits_at(window, change.period, change.limit - 1, now)
+    else:
+        reset_at = window[0] + change.period
+    if ban_ends is not None:
+        waits_for_units = change.amount and (refuses or not remaining)
+        reset_at = max(ban_ends, reset_at) if waits_for_units else ban_ends
+        remaining, refuses = 0, refused
+    return change, remaining, (reset_at - now + 999) // 1000, refuses
 
 
 def refusing(readings: list[Reading]) -> list[Reading]:

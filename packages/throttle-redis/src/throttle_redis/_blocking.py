@@ -1,6 +1,7 @@
 """Carries out steps for sync code, on a pool with a connection for each thread that is calling."""
 
 import os
+import select
 from collections import defaultdict
 from time import sleep
 from typing import Any
@@ -73,12 +74,18 @@ def _take(idle: list[Any]) -> Any:
             connection = idle.pop()
         except IndexError:
             return None
-        try:
-            if not connection.can_read():
-                return connection
-        except FAILURES:
-            pass
+        if _is_quiet(connection):
+            return connection
         connection.disconnect()
+
+
+def _is_quiet(connection: Any) -> bool:
+    # redis-py's can_read() asks the same, with three system calls and an exception.
+    if not hasattr(select, "poll"):  # Windows, whose select() has no ceiling on descriptors.
+        return not select.select([connection._sock], [], [], 0)[0]
+    poller = select.poll()
+    poller.register(connection._sock, select.POLLIN)
+    return not poller.poll(0)
 
 
 def _read(connection: Any) -> Any:

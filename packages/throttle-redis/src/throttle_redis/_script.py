@@ -13,25 +13,24 @@ BY_HASH = b"EVALSHA", sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
 IN_FULL = b"EVAL", _SOURCE
 
 _KINDS = {"spend": 0, "check": 1, "settle": 2, "ban": 3}
+_pack_time = Struct("<d").pack
 _pack_change = Struct("<BBHdddd").pack
 
 
 def script_call(how: tuple[bytes, bytes], batch: Batch) -> bytes:
-    words = [*how, b"%d" % len(batch.keys), *map(str.encode, batch.keys), b"%d" % batch.now]
+    packed = _pack_time(batch.now)
     rules: dict[str, int] = {}
     for change in batch.changes:
-        words.append(
-            _pack_change(
-                _KINDS[change.kind],
-                change.dry_run,
-                rules.setdefault(change.rule, len(rules)),
-                change.period,
-                change.limit,
-                change.amount,
-                change.window,
-            )
+        packed += _pack_change(
+            _KINDS[change.kind],
+            change.dry_run,
+            rules.setdefault(change.rule, len(rules)),
+            change.period,
+            change.limit,
+            change.amount,
+            change.window,
         )
-    return command(*words)
+    return command(*how, b"%d" % len(batch.keys), *map(str.encode, batch.keys), packed)
 
 
 def states_in(reply: bytes) -> list[bytes | None]:

@@ -29,17 +29,25 @@ class _EnvironHeaders(Headers):
         return (name for name in dict.fromkeys(names) if self.find(name) is not None)
 
 
-def request_info(environ: WSGIEnvironment) -> RequestInfo:
-    path = environ.get("PATH_INFO") or "/"
-    if not path.isascii():
-        # WSGI gives the path's bytes as latin-1; rules are written in the text that they spell.
-        path = path.encode("latin-1", "replace").decode("utf-8", "replace")
-    peer = environ.get("REMOTE_ADDR")
-    return RequestInfo(
-        environ["REQUEST_METHOD"],
-        path,
-        peer if peer and peer != "localhost" else None,  # waitress's word for a unix socket
-        _EnvironHeaders(environ),
-        environ.get("QUERY_STRING", ""),
-        environ,
-    )
+class EnvironRequest(RequestInfo):
+    """Its headers and query are read only if something asks for them."""
+
+    __slots__ = ()
+
+    def __init__(self, environ: WSGIEnvironment) -> None:
+        self.raw = environ
+        self.method = environ["REQUEST_METHOD"]
+        self.path = environ.get("PATH_INFO") or "/"
+        if not self.path.isascii():
+            # WSGI gives the path's bytes as latin-1; rules are written in the text they spell.
+            self.path = self.path.encode("latin-1", "replace").decode("utf-8", "replace")
+        peer = environ.get("REMOTE_ADDR") or None
+        self.remote_addr = None if peer == "localhost" else peer  # waitress's unix socket
+
+    @property
+    def headers(self) -> Headers:  # type: ignore[override]
+        return _EnvironHeaders(self.raw)
+
+    @property
+    def query(self) -> str:  # type: ignore[override]
+        return str(self.raw.get("QUERY_STRING", ""))

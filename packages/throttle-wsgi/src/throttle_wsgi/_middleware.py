@@ -11,7 +11,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, MemoryStore, make_limiter
 
-from ._environ import request_info
+from ._environ import EnvironRequest
 
 
 class ThrottleMiddleware:
@@ -40,7 +40,7 @@ class ThrottleMiddleware:
         if self._may_warn and environ.get("wsgi.multiprocess"):
             self._warn_of_workers()
         limiter = self.limiter
-        decision = limiter.decide(request_info(environ), limiter.clock())
+        decision = limiter.decide(EnvironRequest(environ), limiter.clock())
         environ["throttle.decision"] = decision
         if refusal := decision.response:
             status = refusal.status or 429
