@@ -9,6 +9,10 @@ from typing import Any
 PROXY = "10.0.0.1"
 
 
+class WrongResponse(Exception):
+    pass
+
+
 def addresses(count: int) -> list[str]:
     """Public-looking, so that none is taken for a proxy. Nothing is ever sent to them."""
     return [f"198.{18 + (n >> 16)}.{n >> 8 & 255}.{n & 255}" for n in range(count)]
@@ -83,4 +87,4 @@ def _check(replies: list[Any], bodies: list[bytes], clients: Sequence[str], coun
         for status, headers in replies
     ]
     if seen != [(200, counted)] * len(clients) or bodies != [b"ok"] * len(clients):
-        raise SystemExit(f"Wrong responses, as (status, has headers): {set(seen)}")
+        raise WrongResponse(f"As (status, has headers): {set(seen)}")

@@ -49,9 +49,9 @@ def with_flask_limiter(store: str = MEMORY, rates: str = ONE_RATE) -> flask.Flas
     return app
 
 
-def with_throttled_py(store: str = MEMORY) -> flask.Flask:
+def with_throttled_py(store: str = MEMORY, rate: str = ONE_RATE) -> flask.Flask:
     limiter = throttled.contrib.flask.Limiter(
-        ONE_RATE,
+        rate,
         # Its memory store holds 1,024 keys unless told otherwise.
         store=throttled.MemoryStore(options={"MAX_SIZE": 10**6})
         if store == MEMORY

@@ -1,0 +1,48 @@
+"""Runs the benchmarks and prints their tables. It needs Linux, two cores, redis-server and wrk."""
+
+import argparse
+import logging
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from . import accuracy, added_time, chart, growth, outage, profile, replaying, servers
+
+PACKAGES = "flask starlette redis flask-limiter limits slowapi throttled-py asgi-ratelimit"
+
+
+def main() -> None:
+    cores = sorted(os.sched_getaffinity(0))
+
+    def time_and_chart() -> None:
+        added = added_time.run()
+        if options.chart:
+            chart.draw(added, options.chart)
+
+    parts = {
+        "time": time_and_chart,
+        "profile": profile.run,
+        "servers": lambda: servers.run(other_core=cores[0]),
+        "growth": growth.run,
+        "outage": outage.run,
+        "replay": replaying.run,
+        "accuracy": lambda: accuracy.run(options.log or ["examples/access.log"]),
+    }
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; or all")
+    parser.add_argument("--log", action="append", help="an access log for the accuracy part")
+    parser.add_argument("--chart", type=Path, help="where to draw the time part, as .svg or .png")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no part is named {min(unknown)}")
+
+    os.sched_setaffinity(0, cores[-1:])  # Redis and the servers inherit it.
+    logging.getLogger("throttle").setLevel(logging.ERROR)
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES.split())
+    print(f"Python {platform.python_version()}, {versions}")
+    for name in options.parts or parts:
+        parts[name]()
+
+
+main()

@@ -1,0 +1,68 @@
+"""The share of decisions on an access log that differ from those of an exact sliding log."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+
+from throttle_core import Limiter
+from throttle_tools._formats import Parser
+from throttle_tools._logs import Logs
+
+from .tables import print_table
+
+MINUTE = 60_000
+Algorithm = Callable[[str, int], bool]
+
+
+def exact_log(limit: int) -> Algorithm:
+    admitted: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=limit))
+
+    def admits(client: str, now: int) -> bool:
+        times = admitted[client]
+        if passes := len(times) < limit or times[0] <= now - MINUTE:
+            times.append(now)
+        return passes
+
+    return admits
+
+
+def ours(limit: int) -> Algorithm:
+    limiter = Limiter(limit=limit, period=60)
+    return lambda client, now: limiter.hit("default", client, now=now / 1000).allowed
+
+
+def aligned(limit: int, *, sliding: bool) -> Algorithm:
+    """Windows that start on the minute, with or without a share of the previous one."""
+    counts: Counter[tuple[str, int]] = Counter()
+
+    def admits(client: str, now: int) -> bool:
+        window, elapsed = divmod(now, MINUTE)
+        share = counts[client, window - 1] * (MINUTE - elapsed) // MINUTE if sliding else 0
+        passes = counts[client, window] + share < limit
+        counts[client, window] += passes
+        return passes
+
+    return admits
+
+
+def run(logs: Sequence[str]) -> None:
+    with Logs(logs, Parser()) as entries:
+        requests = [(entry[1] or "", round(now * 1000)) for now, entry in entries]
+    rows = []
+    for limit in (1, 5, 10, 20):
+        algorithms = [
+            exact_log(limit),
+            ours(limit),
+            aligned(limit, sliding=True),
+            aligned(limit, sliding=False),
+        ]
+        exact, *others = ([admits(*request) for request in requests] for admits in algorithms)
+        wrong = [sum(a != b for a, b in zip(exact, other, strict=True)) for other in others]
+        shares = [f"{count / len(requests):.2%}" for count in (exact.count(False), *wrong)]
+        rows.append([f"{limit}/minute", *shares])
+    columns = [
+        "Refused by an exact log",
+        "Ours differs",
+        "Aligned sliding differs",
+        "Fixed differs",
+    ]
+    print_table([f"{len(requests):,} requests", *columns], rows)

@@ -1,0 +1,165 @@
+"""Memory for each client, and how a decision's time grows with rules and clients."""
+
+import gc
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from statistics import median
+from typing import Any
+
+from tests.support.redis_servers import RedisServer
+from throttle_core import Limiter, MemoryStore, RequestInfo, Rule
+
+from . import candidates as apps
+from .calling import addresses, call_wsgi
+from .tables import print_table, verdict
+
+CLIENTS = addresses(100_000)
+
+
+def run() -> None:
+    rows = [*_bytes_in_process(), _bytes_in_redis(), *_decision_times(), _past_max_keys(), _idle()]
+    print_table(["Growth and size", "throttle", "Peers", "Target"], rows)
+
+
+def _held() -> int:
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+
+def _visit(app: Any, clients: Sequence[str]) -> None:
+    for first in range(0, len(clients), 1000):
+        # A copy of each, as a server would make, so that whoever keeps an address pays for it.
+        call_wsgi(
+            app, [each[:1] + each[1:] for each in clients[first : first + 1000]], counted=True
+        )
+
+
+def _bytes_in_process() -> list[list[str]]:
+    rate = "100/hour"  # No client expires while the others are being added.
+    ours = apps.throttle_flask(rates=rate)
+    limiter, each = ours.wsgi_app.limiter, {}
+    for name, app in _flask_apps(apps.MEMORY, rate, ours).items():
+        _visit(app, CLIENTS[:1])
+        tracemalloc.start()
+        _visit(app, CLIENTS)
+        each[name] = _held() / len(CLIENTS)
+        if app is ours:
+            limiter.clock = lambda: time.time() + 7201
+            _visit(app, CLIENTS[:1])
+            left = _held() / len(CLIENTS)
+        tracemalloc.stop()
+        _forget(app)
+    mine = each.pop("throttle")
+    return [
+        ["Bytes a client in process", f"{mine:.0f}", _listed(each), verdict("220", mine <= 220)],
+        [
+            "The same, once they have expired",
+            f"{left:.0f}",
+            "",
+            verdict("given back", left < mine / 10),
+        ],
+    ]
+
+
+def _bytes_in_redis() -> list[str]:
+    """Every client comes twice, a period apart, so that both windows hold a count."""
+    clients, each = CLIENTS[:50_000], {}
+    with RedisServer() as redis:
+        for name, app in _flask_apps(redis.url, "100/minute").items():
+            _visit(app, CLIENTS[-1:])
+            redis.admin.flushall()
+            before, started = redis.admin.info()["used_memory"], time.monotonic()
+            _visit(app, clients)
+            time.sleep(max(started + 60 - time.monotonic(), 0))
+            _visit(app, clients)
+            each[name] = (redis.admin.info()["used_memory"] - before) / len(clients)
+    mine = each.pop("throttle")
+    return ["Bytes a client in Redis", f"{mine:.0f}", _listed(each), verdict("180", mine <= 180)]
+
+
+def _decision_times() -> list[list[str]]:
+    def by_path(rules: int) -> Limiter:
+        return Limiter(rules=[Rule(apps.ONE_RATE, path=f"/v1/r{n}/{{id}}") for n in range(rules)])
+
+    def on_paths(rules: int) -> list[RequestInfo]:
+        """Every path is new, so that no cache hides the search."""
+        return [RequestInfo("GET", f"/v1/r{n % rules}/{n}", CLIENTS[0]) for n in range(10_000)]
+
+    one, hundred = (by_path(1), on_paths(1)), (by_path(100), on_paths(100))
+    hot, new = (
+        [RequestInfo(remote_addr=CLIENTS[0])] * 20_000,
+        [RequestInfo(remote_addr=each) for each in CLIENTS[:20_000]],
+    )
+    rules = _ratio(lambda: _decide(*hundred), lambda: _decide(*one))
+    clients = _ratio(
+        lambda: _decide(Limiter(limit=apps.ONE_RATE), new),
+        lambda: _decide(Limiter(limit=apps.ONE_RATE), hot),
+    )
+    return [
+        ["100 rules by path against 1", f"{rules:.2f}x", "", verdict("2x", rules <= 2)],
+        ["Always a new client against one", f"{clients:.2f}x", "", verdict("2.5x", clients <= 2.5)],
+    ]
+
+
+def _decide(limiter: Limiter, requests: list[RequestInfo]) -> float:
+    started = time.perf_counter()
+    for request in requests:
+        if (
+            not limiter.finish(decision := limiter.decide(request, time.time()), 200)
+            or not decision
+        ):
+            raise SystemExit(f"Not counted: {decision}")
+    return time.perf_counter() - started
+
+
+def _ratio(numerator: Callable[[], float], denominator: Callable[[], float]) -> float:
+    return median(numerator() / denominator() for _ in range(15))
+
+
+def _past_max_keys() -> list[str]:
+    limiter = Limiter(limit="100/hour", store=MemoryStore(max_keys=10_000))
+    tracemalloc.start()
+    held = []
+    for first in range(0, 100_000, 1000):
+        _decide(limiter, [RequestInfo(remote_addr=each) for each in CLIENTS[first : first + 1000]])
+        held.append(_held())
+    tracemalloc.stop()
+    growth = max(held[-10:]) / max(held[10:20])
+    label = "Memory at 10 times `max_keys` against twice"
+    return [label, f"{growth:.2f}x", "", verdict("flat", growth < 1.05)]
+
+
+def _idle() -> list[str]:
+    """The share of a core that is used in the pauses, with one request every 50 ms."""
+    each = {}
+    for name, app in _flask_apps(apps.MEMORY, "100/hour").items():
+        _visit(app, CLIENTS)
+        used = waited = 0.0
+        for client in CLIENTS[:40]:
+            _visit(app, [client])
+            cpu, wall = time.process_time(), time.perf_counter()
+            time.sleep(0.05)
+            used, waited = used + time.process_time() - cpu, waited + time.perf_counter() - wall
+        each[name] = 100 * used / waited
+        _forget(app)
+    mine = each.pop("throttle")
+    return ["CPU between requests", f"{mine:.0f}%", _listed(each, "%"), verdict("none", mine < 0.5)]
+
+
+def _flask_apps(store: str, rate: str, ours: Any = None) -> dict[str, Any]:
+    return {
+        "throttle": ours or apps.throttle_flask(store, rate),
+        "Flask-Limiter": apps.with_flask_limiter(store, rate),
+        "throttled-py": apps.with_throttled_py(store, rate),
+    }
+
+
+def _forget(app: Any) -> None:
+    """Or Flask-Limiter's expiry thread would run on into the next measurement."""
+    for limiter in app.extensions.get("limiter", ()):
+        limiter.reset()
+
+
+def _listed(each: dict[str, float], unit: str = "") -> str:
+    return ", ".join(f"{name} {value:.0f}{unit}" for name, value in each.items())
