@@ -1,11 +1,12 @@
 """The speed and memory of `throttle replay`, start-up included, on made-up logs."""
 
 import json
-import os
+import re
 import subprocess
 import tempfile
 import time
 from itertools import islice
+from pathlib import Path
 
 from examples.make_access_log import lines
 from tests.support.processes import program
@@ -27,10 +28,16 @@ def _replay(count: int) -> list[str]:
         command = [program("throttle"), "replay", log.name, "--limit", "10/minute", "--json"]
         started = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            result = json.load(process.stdout)
+            megabytes = 0.0
+            # Not getrusage(), which would count this process's memory, as it was at the fork.
+            while process.poll() is None:
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                if peak := re.search(r"VmHWM:\s+(\d+)", status):
+                    megabytes = int(peak[1]) / 1024
+                time.sleep(0.05)
             rate = count / (time.perf_counter() - started)
-            usage = os.wait4(process.pid, 0)[2]
+            result = json.load(process.stdout)
     if (result["requests"], result["skipped"]) != (count, 0):
         raise SystemExit(f"The replay read {result['requests']} of {count} lines")
-    figures = [f"{result['clients']:,}", f"{rate:,.0f}", f"{usage.ru_maxrss / 1024:.0f} MB"]
+    figures = [f"{result['clients']:,}", f"{rate:,.0f}", f"{megabytes:.0f} MB"]
     return [f"{count:,} lines", *figures, verdict("50,000", rate >= 50_000)]

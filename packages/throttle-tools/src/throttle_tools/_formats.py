@@ -95,7 +95,7 @@ def path_and_query(target: str) -> tuple[str, str]:
     if target[:1] != "/" and (origin := _ORIGIN.match(target)):
         target = target[origin.end() :]
     path, _, query = target.partition("?")
-    return unquote(path) or "/", query
+    return (unquote(path) if "%" in path else path) or "/", query
 
 
 def headers_in(line_end: str) -> Mapping[str, str]:

@@ -34,22 +34,26 @@ class Policy:
         self.rules = {rule.name: RuleScore(rule.dry_run) for rule in original.rules}
         self.blocked = 0
         self.safelisted = 0
+        self.needs_status = any(rule.count_if for rule in original.rules)
 
     def score(self, decision: Decision, client: str) -> None:
-        matched = {quota.rule for quota in decision.quotas}
-        for name in matched:
-            self.rules[name].requests += 1
-            self.rules[name].clients.add(client)
-        for name in decision.would_refuse:
-            self.rules[name].refusals[client] += 1
-        if not decision.allowed:
-            self.refusals[client] += 1
-            if decision.rule is None:
-                self.blocked += 1
-            else:
-                self.rules[decision.rule].refusals[client] += 1
-        elif not matched and decision.reason == "safelisted":
+        reason = decision.reason
+        if reason == "safelisted":
             self.safelisted += 1
+        elif reason == "blocked":
+            self.blocked += 1
+            self.refusals[client] += 1
+        elif reason != "unlimited":
+            # Working out the quotas is slow, and with one rule it is known which matched.
+            matched = self.rules if len(self.rules) == 1 else {q.rule for q in decision.quotas}
+            for name in matched:
+                self.rules[name].requests += 1
+                self.rules[name].clients.add(client)
+            for name in decision.would_refuse:
+                self.rules[name].refusals[client] += 1
+            if reason != "ok":
+                self.refusals[client] += 1
+                self.rules[decision.rule or ""].refusals[client] += 1
 
 
 class Replay:
@@ -66,36 +70,45 @@ class Replay:
             for _, period in rule.rates or ()
         }
         self.peaks = [Peaks(period) for period in sorted(periods or [60.0])[:_MOST_PERIODS]]
+        self._names: dict[str | None, str] = {}
         self._ipv6_prefix = self.policies[0].limiter.options["ipv6_prefix"]
 
     def run(self, entries: Iterable[tuple[float, Entry]]) -> None:
+        logged, columns = self.headers, list(enumerate(self.policies, 1))
         for now, (_, peer, method, target, status, headers) in entries:
-            if not self.requests:
-                self.first = now
-            self.last = now
-            self.headers.source = headers
-            path, query = path_and_query(target)
-            request = RequestInfo(method, path, peer, self.headers, query, {})
-            counts = self.timeline.counts_at(now)
+            if now != self.last or not self.requests:
+                self.first, self.last = self.first if self.requests else now, now
+                counts, now_ms = self.timeline.counts_at(now), round(now * 1000)
             counts[0] += 1
+            logged.source, logged.was_read = headers, False
+            path, query = path_and_query(target)
+            request = RequestInfo(method, path, peer, logged, query, {})
             client = ""
-            for column, policy in enumerate(self.policies, 1):
+            for column, policy in columns:
                 decision = policy.limiter.decide(request, now)
-                client = client or self._client(decision)
+                client = client or self._client(decision, peer)
                 policy.score(decision, client)
-                if decision.allowed:
-                    policy.limiter.finish(decision, status, now=now)
-                else:
+                if not decision.allowed:
                     counts[column] += 1
+                elif policy.needs_status:
+                    policy.limiter.finish(decision, status, now=now)
             self.requests[client] += 1
             for peaks in self.peaks:
-                peaks.count(client, round(now * 1000))
+                peaks.count(client, now_ms)
 
-    def _client(self, decision: Decision) -> str:
-        address = decision.request and decision.request.ip
-        if not address:
+    def _client(self, decision: Decision, peer: str | None) -> str:
+        if self.headers.was_read:
+            return self._name(decision)
+        # With no header read, the peer alone says who the client is.
+        if peer not in self._names:
+            self._names[peer] = self._name(decision)
+        return self._names[peer]
+
+    def _name(self, decision: Decision) -> str:
+        request = decision.request
+        if request is None or not request.ip:
             return "(no address)"
-        return _network(address, self._ipv6_prefix) if ":" in address else address
+        return _network(request.ip, self._ipv6_prefix) if ":" in request.ip else request.ip
 
 
 @lru_cache(maxsize=4096)

@@ -17,11 +17,13 @@ class LoggedHeaders(Headers):
 
     def __init__(self) -> None:
         self.source: str | Mapping[str, str] = ""
+        self.was_read = False
         self.asker = CORE
         self._asked: set[tuple[str, str]] = set()
         self._found: set[str] = set()
 
     def find(self, name: str) -> str | None:
+        self.was_read = True
         self._asked.add((self.asker, name))
         value = self._values().get(name)
         if value is not None:
