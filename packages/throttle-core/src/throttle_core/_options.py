@@ -1,7 +1,7 @@
 """The limiter's options and their defaults."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
+from time import time
 from typing import Literal, TypedDict
 
 from ._addresses import PRIVATE_NETWORKS
@@ -56,7 +56,7 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
         "headers": "ratelimit",
         "response": None,
         "on_decision": None,
-        "clock": time.time,
+        "clock": time,
         "enabled": True,
     }
     no_unknown_options(given, options)

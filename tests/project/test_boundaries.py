@@ -1,0 +1,114 @@
+"""Who may import what, and the names that we have promised to keep."""
+
+import ast
+import importlib
+import sys
+import tomllib
+
+import pytest
+
+import throttle_core
+
+from ..support.processes import ROOT
+
+EXPORTS = {
+    "throttle_core": """
+        PRIVATE_NETWORKS Batch Change ConfigError Decision Headers Limiter LimiterOptions
+        MemoryStore Outcome Quota Reason Request RequestInfo Response Rule Store StoreError
+        advance everyone header hookimpl make_limiter wrap
+    """,
+    "throttle_core.testing": "FakeClock StoreConformance",
+    "throttle_wsgi": "ThrottleMiddleware",
+    "throttle_asgi": "ThrottleMiddleware",
+    "throttle_redis": "RedisStore",
+    "throttle_sqlite": "SQLiteStore",
+    "throttle_tools": "",
+}
+PACKAGES = [name for name in EXPORTS if "." not in name]
+LIBRARIES = {
+    "throttle_core": {"pluggy"},
+    "throttle_redis": {"redis"},
+    "throttle_tools": {"click", "rich"},
+}
+# What the core takes from the modules that could do I/O, start a thread or read a clock.
+IO_MODULES = {
+    "asyncio",
+    "concurrent",
+    "io",
+    "os",
+    "pathlib",
+    "select",
+    "socket",
+    "sqlite3",
+    "ssl",
+    "subprocess",
+    "threading",
+    "time",
+}
+ALLOWED_IN_THE_CORE = {("threading", "Lock"), ("time", "time")}
+
+
+def folder(package):
+    return ROOT / "packages" / package.replace("_", "-")
+
+
+def nodes(package):
+    for file in (folder(package) / "src" / package).glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            yield file.name, node
+
+
+def imports(package):
+    """Each (module, name), with None for a whole module. `testing` has rules of its own."""
+    for _, node in nodes(package):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from ((node.module, alias.name) for alias in node.names)
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_the_export_list(name):
+    module = importlib.import_module(name)
+    assert module.__all__ == EXPORTS[name].split()
+    assert all(hasattr(module, export) for export in module.__all__)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_imports_what_it_declares_and_no_sibling_but_the_core(package):
+    expected = LIBRARIES.get(package, set()) | ({"throttle_core"} - {package})
+    imported = {module.partition(".")[0] for module, _ in imports(package)}
+    project = tomllib.loads((folder(package) / "pyproject.toml").read_text())["project"]
+    declared = {
+        need.split(">")[0].split("~")[0].replace("-", "_") for need in project["dependencies"]
+    }
+    assert imported - sys.stdlib_module_names == declared == expected
+
+
+@pytest.mark.parametrize("package", PACKAGES[1:])
+def test_a_package_uses_only_the_cores_public_names(package):
+    used = {pair for pair in imports(package) if pair[0].startswith("throttle_core")}
+    assert used <= {("throttle_core", name) for name in throttle_core.__all__}
+    private = {
+        node.attr
+        for _, node in nodes("throttle_core")
+        if isinstance(node, ast.Attribute) and node.attr[0] == "_"
+    }
+    reached = {
+        (file, node.attr)
+        for file, node in nodes(package)
+        if isinstance(node, ast.Attribute)
+        and node.attr in private
+        and not node.attr.endswith("__")
+        and ast.unparse(node.value).split(".")[0] not in ("self", "database", "_held")
+    }
+    assert reached == set()
+
+
+def test_the_core_does_no_io():
+    risky = {pair for pair in imports("throttle_core") if pair[0].partition(".")[0] in IO_MODULES}
+    assert risky == ALLOWED_IN_THE_CORE
+    calls = {
+        ast.unparse(node.func) for _, node in nodes("throttle_core") if isinstance(node, ast.Call)
+    }
+    assert not calls & {"open", "print", "time", "datetime.now"}

@@ -1,0 +1,117 @@
+"""throttle rules, explain, status and reset."""
+
+import importlib
+
+import pytest
+
+from throttle_core import RequestInfo
+
+from ..support.processes import free_port
+
+SITE = """
+    EMAIL = Rule("3 per 30 minutes", name="email")
+    limiter = Limiter(
+        limit="100/minute",
+        rules=[Rule("1/minute", path="POST /u/{{id:int}}", ban="1h")],
+        store={store!r},
+        clock=lambda: 0,
+    )
+"""
+RULE, CLIENT = "POST /u/{id:int}", "198.51.100.7"
+
+
+@pytest.fixture
+def site(app):
+    def load(store="sqlite:///live.db"):
+        module = app(SITE.format(store=store))
+        return f"{module}:limiter", importlib.import_module(module)
+
+    return load
+
+
+def test_rules(throttle, site):
+    result = throttle("rules", site()[0])
+    assert result.code == 0
+    assert {"Store: sqlite:///live.db (answers)", "default 100/minute the rest address"} < set(
+        result.rows
+    )
+    for text in ("10.0.0.0/8", "X-Forwarded-For", "throttle-redis 0.", "ban 3600 s"):
+        assert text in result.out
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["rules"], ["explain", "GET", "/"], ["status", "default", "a"], ["reset", "default", "a"]],
+)
+def test_a_store_that_does_not_answer_exits_1_and_hides_its_password(throttle, site, command):
+    name, _ = site(f"redis://:hunter2@127.0.0.1:{free_port()}")
+    result = throttle(command[0], name, *command[1:])
+    assert (result.code, "Redis at 127.0.0.1" in result.complaint) == (1, True)
+    assert "hunter2" not in result.out + result.err
+
+
+@pytest.mark.parametrize(
+    ("source", "attribute"),
+    [
+        ("app = flask.Flask('a'); app.wsgi_app = wrap(app.wsgi_app, limit='7/day')", "app"),
+        ("def make(): return wrap(fastapi.FastAPI(), limit='7/day')", "make()"),
+        ("app = fastapi.FastAPI(); app.add_middleware(Asgi, limit='7/day')", "app"),
+        ("app = fastapi.FastAPI(); app.add_middleware(Asgi, Limiter(limit='7/day'))", "app"),
+        (
+            "app = fastapi.FastAPI(); app.add_middleware(Asgi, limiter=Limiter(limit='7/day'))",
+            "app",
+        ),
+    ],
+)
+def test_the_limiter_is_found_inside_an_app(throttle, app, source, attribute):
+    module = app(
+        "import fastapi, flask\nfrom throttle_core import wrap\n"
+        f"from throttle_asgi import ThrottleMiddleware as Asgi\n{source}"
+    )
+    assert "7/day" in throttle("rules", f"{module}:{attribute}").out
+
+
+def test_explain_names_the_client_and_rules_and_spends_nothing(throttle, site):
+    name, live = site()
+    live.limiter.hit("default", CLIENT, cost=40)
+    for _ in range(2):
+        rows = throttle("explain", name, "get", "/u/1?a", "-H", f"x-forwarded-for:{CLIENT}").rows
+        assert rows[:2] == [
+            f"Client: {CLIENT}, behind the proxy 127.0.0.1",
+            "A request would pass (ok).",
+        ]
+        assert rows[-1] == f"default {CLIENT} 100/minute 60 60 s"
+
+
+def test_status_shows_a_ban_and_reset_lifts_it(throttle, site):
+    name, live = site()
+    for _ in range(2):
+        live.limiter.hit(RULE, CLIENT)
+    assert "refused (banned)" in (banned := throttle("status", name, RULE, CLIENT).out)
+    assert "3,600 s more" in banned
+    assert throttle("reset", name, RULE, CLIENT).code == 0
+    assert "would pass" in throttle("explain", name, "POST", "/u/1", "--ip", CLIENT).out
+
+
+def test_a_rule_by_reference_and_a_key_that_is_an_address(throttle, site):
+    name, live = site()
+    live.limiter.hit(live.EMAIL, "user@example.com")
+    live.limiter.hit(live.EMAIL, RequestInfo(remote_addr=CLIENT), cost=2)
+    status = ["status", name, "site_under_test:EMAIL"]
+    assert throttle(*status, "user@example.com").rows[-1].endswith("3 per 30 minutes 2 1,800 s")
+    assert throttle(*status, CLIENT, "--address").rows[-1].endswith("3 per 30 minutes 1 1,800 s")
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        (["status", "default", "a"], "out of reach"),
+        (["reset", "default", "a"], "out of reach"),
+        (["status", "nope", "a"], "no rule is named 'nope': use 'POST /u/{id:int}', 'default'"),
+        (["status", "os:sep", "a"], "is a str, not a Rule"),
+        (["explain", "/a", "GET"], "give the method before the path"),
+        (["explain", "GET", "/", "-H", "oops"], 'write "Name: value"'),
+    ],
+)
+def test_a_mistake_is_one_line(throttle, site, command, said):
+    assert said in throttle(command[0], site("memory://")[0], *command[1:]).complaint

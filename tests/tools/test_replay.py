@@ -1,0 +1,277 @@
+"""throttle replay."""
+
+import gzip
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from examples import make_access_log
+
+from ..support.processes import ROOT, program
+from .conftest import Result
+
+START = 1772442000  # 2 March 2026, 09:00 UTC
+
+
+def line(second=0, client="198.51.100.7", request="GET / HTTP/1.1", status=200, end=""):
+    time = f"02/Mar/2026:{9 + second // 3600:02}:{second // 60 % 60:02}:{second % 60:02} +0000"
+    return f'{client} - - [{time}] "{request}" {status} 12{end}\n'
+
+
+@pytest.fixture
+def replay(throttle):
+    def run(log, *arguments):
+        content = log if isinstance(log, bytes) else "".join(log).encode()
+        policy = () if {"--limit", "--app"} & set(arguments) else ("--limit", "2/minute")
+        return throttle("replay", "-", "--json", *policy, *arguments, stdin=content).json
+
+    return run
+
+
+def totals(summary):
+    return tuple(summary[name] for name in ("requests", "refused", "clients", "skipped"))
+
+
+def by_rule(summary):
+    return {r["name"]: (r["requests"], r["refused"]) for r in summary["policies"][0]["rules"]}
+
+
+CLEAN = "".join([line(0), line(1), line(2), line(3, "host.example"), line(200)])
+
+
+def test_the_summary(replay):
+    summary = replay([CLEAN])
+    assert totals(summary) == (5, 1, 2, 0)
+    assert summary["most_refused"] == [{"client": "198.51.100.7", "requests": 4, "refused": [1]}]
+    assert summary["peaks"] == [{"period": 60, "median": 1, "p99": 3, "p999": 3, "most": 3}]
+    timeline = summary["timeline"]
+    assert (summary["timeline_step"], len(timeline)) == (10, 21)
+    assert timeline[0] == {"start": START, "requests": 4, "refused": [1]}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\n\n  \n").encode(),
+        CLEAN.replace("\n", "\n\ufeff").encode("utf-8-sig"),
+        CLEAN.rstrip().encode(),
+        b"\xff" + CLEAN.encode().replace(b"GET /", b"GET /\xe9\xff"),
+    ],
+    ids=["crlf", "blank lines", "bom", "no last newline", "stray bytes"],
+)
+def test_how_a_log_was_saved_changes_nothing(replay, saved):
+    assert replay(saved) == replay([CLEAN])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        line(request='GET /a\\"b HTTP/1.1', end=' "-" "An \\"agent\\""'),
+        line(request="GET /a\\x22b HTTP/1.1", end=' "-" "agent" "-" rt=0.012 "more"'),
+        line(request='GET /a"b'),
+        line(request="-", status=400),
+        line(request="", status=400),
+        line(request="\\x16\\x03\\x01\\x00", status=400),
+        line().replace("- -", "- first last"),
+        line().replace("09:00:00 +0000", "04:00:00 -0500"),
+        "site.example:443 " + line(),
+        line(client="::ffff:198.51.100.7"),
+        line(client="10.0.0.1", end=' "-" "agent" "203.0.113.1, 198.51.100.7"'),
+        line(client="unix:", end=' "-" "agent" "198.51.100.7"'),
+        line(client="", end=' "-" "agent" "198.51.100.7"'),
+    ],
+)
+def test_each_way_that_servers_write_a_line(replay, text):
+    assert totals(replay([line(), line(), text])) == (3, 1, 1, 0)
+
+
+def test_ipv6_clients_are_their_networks(replay):
+    summary = replay([line(client=f"2001:db8::{number}") for number in range(3)])
+    assert (totals(summary), summary["most_refused"][0]["client"]) == (
+        (3, 1, 1, 0),
+        "2001:db8::/64",
+    )
+
+
+def test_caddys_json(replay, app):
+    def caddy(key):
+        headers = {"X-Api-Key": [key], "Authorization": ["REDACTED"]}
+        request = {
+            "remote_ip": "198.51.100.7",
+            "method": "POST",
+            "uri": "/%61?q",
+            "headers": headers,
+        }
+        return json.dumps({"ts": START + 0.5, "request": request, "status": 200}) + "\n"
+
+    module = app("""
+        limiter = Limiter(rules=[
+            Rule("1/minute", name="key", path="POST /a", key=header("X-API-Key")),
+            Rule("1/minute", name="token", key=header("Authorization")),
+        ])
+    """)
+    log = [caddy("a"), '{"msg": "serving"}\n', caddy("a"), caddy("b"), '{"a":' * 9999 + "\n"]
+    summary = replay(log, "--app", f"{module}:limiter")
+    assert (totals(summary), by_rule(summary)) == ((3, 1, 1, 2), {"key": (3, 1), "token": (0, 0)})
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        START,
+        START * 1000,
+        START * 10**9,
+        f"{START}.0",
+        "2026-03-02T10:00:00+01:00",
+        "2026-03-02 09:00:00",
+        "02/Mar/2026:09:00:00 +0000",
+    ],
+)
+def test_other_json_through_a_field_mapping(replay, app, time):
+    module = app('limiter = Limiter(rules=Rule("1/minute", path="PUT /a", key=header("X-User")))')
+    record = {"@t": time, "source.ip": "a", "http": {"line": "PUT /a HTTP/2.0"}, "user": 7}
+    fields = ["time=@t", "Client = source.ip", "request=http.line", "header.X-User=user"]
+    arguments = [word for field in fields for word in ("--field", field)]
+    summary = replay([json.dumps(record) + "\n"] * 2, "--app", f"{module}:limiter", *arguments)
+    assert (totals(summary), summary["first"]) == ((2, 1, 1, 0), START)
+
+
+def test_rotated_files_in_any_order_and_lines_out_of_order(throttle, replay):
+    seconds = list(range(0, 1800, 10))
+    Path("access.log.1.gz").write_bytes(gzip.compress("".join(map(line, seconds[:90])).encode()))
+    jumbled = sorted(seconds[90:], key=lambda second: second + 240 * (second % 30 == 0))
+    Path("access.log").write_text("".join(map(line, jumbled)))
+    Path("empty.log").touch()
+    expected = replay(list(map(line, seconds)))
+    for names in (
+        ["access.log", "access.log.1.gz"],
+        ["access.log.1.gz", "empty.log", "access.log"],
+    ):
+        assert throttle("replay", *names, "--limit", "2/minute", "--json").json == expected
+
+
+def test_lines_far_out_of_order_are_owned_up_to(replay):
+    summary = replay([line(7200), line(9000), line(0)])
+    assert (summary["late"], "Replayed 1 line late" in summary["notes"][0]) == (1, True)
+
+
+def test_unreadable_and_over_long_lines_are_counted_and_the_first_is_shown(replay):
+    bad_date = line().replace("02/Mar", "31/Feb")
+    summary = replay([line(), "\n", "oops\n", line(end="x" * 300_000), bad_date, line()])
+    assert totals(summary) == (2, 0, 1, 3)
+    assert summary["notes"] == ["Skipped 3 unreadable lines, from line 3 of standard input: oops"]
+
+
+def test_a_clients_peak_is_the_lowest_limit_that_spares_it(replay):
+    log = (ROOT / "examples/access.log").read_bytes()
+    most = replay(log)["peaks"][0]["most"]
+    summary = replay(log, "--limit", f"{most}/minute", "--limit", f"{most - 1}/minute")
+    assert [policy["refused_clients"] for policy in summary["policies"]] == [0, 1]
+
+
+def test_an_apps_rules_run_on_a_fresh_store_with_no_observers(replay, app):
+    module = app("""
+        print("Starting up")
+        seen = []
+        limiter = Limiter(
+            limit="9/minute",
+            rules=[
+                Rule("1/minute", path="/login", count_if=lambda s: s == 401, name="failures"),
+                Rule("1/minute", dry_run=True, name="trial"),
+                Rule("1/minute", path="/unused"),
+                Rule("1/minute", key=header("X-API-Key"), name="key"),
+                Rule("1/minute", key=lambda r: r.raw["user"], name="user"),
+                Rule("1/minute", when=lambda r: r.headers.get("User-Agent"), name="bots"),
+            ],
+            safelist="/health", blocklist="/admin",
+            store="sqlite:///live.db", on_decision=seen.append, enabled=False,
+        )
+    """)
+    log = [line(request="POST /login", status=status) for status in (200, 401, 401)]
+    log += [line(request="GET /health"), line(request="GET /admin"), line(end=' "-" "a bot"')]
+    summary = replay(log, "--app", f"{module}:limiter")
+    assert totals(summary) == (6, 2, 1, 0)
+    assert by_rule(summary) == {
+        "/unused": (0, 0),
+        "bots": (1, 0),
+        "failures": (3, 1),
+        "key": (0, 0),
+        "trial": (4, 3),
+        "user": (0, 0),
+        "default": (3, 0),
+    }
+    assert summary["notes"] == [
+        "The log lacks x-api-key, which rule 'key' reads from the headers.",
+        "A callback of rule 'user' was passed over where it raised KeyError: 'user'",
+        *(f"Rule '{name}' matched nothing." for name in ("/unused", "key", "user")),
+    ]
+    assert (sys.modules[module].seen, Path("live.db").exists()) == ([], False)
+
+
+def test_a_log_that_shows_only_the_proxy_says_so(replay):
+    assert "has no X-Forwarded-For" in replay([line(client="10.0.0.1")])["notes"][0]
+
+
+def test_text_from_a_log_stays_text_and_fits_80_columns(throttle):
+    log = line(client="[red]\x1b]0;x\x07:smile:" + "w" * 300) * 3 + "\x1b[2J[/bold]\x9b\n"
+    result = throttle("replay", "-", "--limit", "1/s", "--limit", "2/s", stdin=log.encode())
+    assert "[red]\\x1b]0;x\\x07:smile:" in result.out
+    assert "\\x1b[2J[/bold]\\x9b" in result.out
+    *tables, _note = result.out.splitlines()
+    assert all(row.isprintable() and len(row) <= 80 for row in tables)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["good.log"], "give either --limit RATE or --app APP"),
+        (["good.log", "--limit", "5/fortnight"], "cannot read '5/fortnight'"),
+        (["good.log", "--limt", "5/s"], "--limit"),
+        (["good.log", "--limit", "5/s", "--field", "ip=a"], "write NAME=KEY"),
+        (["good.log", "--app", "app.py"], "not module:attribute"),
+        (["good.log", "--app", "absent:app"], "No module named 'absent'"),
+        (["good.log", "--app", "os:sep"], "is not a Limiter"),
+        (["absent.log", "--limit", "5/s"], "cannot read absent.log: No such file"),
+        ([".", "--limit", "5/s"], "cannot read .: Is a directory"),
+        (["cut.gz", "--limit", "5/s"], "cannot read cut.gz: Compressed file ended"),
+        (
+            ["good.log", "notes.txt", "--limit", "5/s"],
+            "no line of notes.txt is in Common or Combined",
+        ),
+        (["-", "--limit", "5/s"], "the log is empty"),
+    ],
+)
+def test_a_mistake_is_one_line(throttle, arguments, said):
+    Path("good.log").write_text(CLEAN)
+    Path("notes.txt").write_text("Remember the milk\n")
+    Path("cut.gz").write_bytes(gzip.compress(CLEAN.encode())[:-20])
+    assert said in throttle("replay", *arguments).complaint
+
+
+def test_a_long_run_shows_progress_on_a_terminal_only(tmp_path):
+    (log := tmp_path / "long.log").write_text(line() * 17_000)
+    command = [program("throttle"), "replay", log, "--limit", "1/s", "--json"]
+    screen, terminal = pty.openpty()
+    env = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=env):
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    piped = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (b"Replaying" in shown, piped.stderr) == (True, "")
+    assert totals(Result(0, piped.stdout, "").json) == (17_000, 16_999, 1, 0)
+
+
+def test_the_sample_log_is_what_its_script_writes():
+    written = subprocess.check_output([sys.executable, make_access_log.__file__], text=True)
+    assert written == (ROOT / "examples/access.log").read_text()
