@@ -1,0 +1,76 @@
+"""The manual's examples run, its quotations are true, and its links lead somewhere."""
+
+import doctest
+import inspect
+import os
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from throttle_core import Limiter, LimiterOptions, Rule
+
+from ..support.processes import ROOT
+
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("packages/*/README.md")),
+]
+BLOCK = re.compile(r"(?:<!-- from (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
+
+
+def pages_with(text):
+    pages = [page for page in PAGES if text in page.read_text()]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+@pages_with("```python")
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for source, language, code in BLOCK.findall(page.read_text()):
+        if source:  # The tests of that file run it.
+            assert code in (ROOT / source).read_text()
+        if language == "python" and (not source or page.name == "README.md"):
+            exec(compile(code, page.name, "exec"), names)
+
+
+@pages_with("```console")
+def test_console_examples(page):
+    env = {**os.environ, "COLUMNS": "80", "PYTHONUTF8": "1"}
+    for _, language, session in BLOCK.findall(page.read_text()):
+        if language == "console":
+            command, _, shown = session.removeprefix("$ ").partition("\n")
+            output = subprocess.check_output(
+                shlex.split(command), cwd=ROOT, env=env, encoding="utf-8"
+            )
+            output = re.sub(r" +$", "", output, flags=re.MULTILINE)
+            assert doctest.OutputChecker().check_output(shown, output, doctest.ELLIPSIS), output
+
+
+@pages_with("](")
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_reference_names_every_option_and_call():
+    reference = (ROOT / "docs/reference.md").read_text()
+    calls = [name for name in vars(Limiter) if name[0] not in "_a"]
+    names = [
+        *LimiterOptions.__annotations__,
+        *list(inspect.signature(Rule).parameters)[:-1],
+        *calls,
+    ]
+    assert [name for name in names if not re.search(f"`{name}[`(]", reference)] == []
+
+
+def test_the_tour_names_real_files():
+    named = set(re.findall(r"`(\w+\.(?:py|lua))`", (ROOT / "docs/architecture.md").read_text()))
+    assert named <= {file.name for file in ROOT.glob("packages/*/src/*/*")}
