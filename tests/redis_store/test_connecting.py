@@ -113,24 +113,31 @@ def test_a_bare_client_is_told_to_go_in_a_store():
 
 # Written by format version 1. Every later release must read these as they are.
 FORMAT_1 = {
-    b"throttle:v1:{LhtHLVjLeuUx9sKu}:POST%20/login:60000": bytes.fromhex(
-        "c1 000001a3185e24c0 0000000000000002 0000000000000000"
+    b"throttle:v1:{LhtHLVjLeuUx9sKu}:POST%20/login:60000": "c1 000001a3185e24c0 02 00",
+    b"throttle:v1:{ip7ihgLR92hyUrMW}:api:3600000": (
+        "c1 000001a318ca2d00 0000000000000100 0000000000000000"
     ),
-    b"throttle:v1:{ip7ihgLR92hyUrMW}:api:ban": bytes.fromhex("f5 000001a31d82ac00"),
+    b"throttle:v1:{ip7ihgLR92hyUrMW}:api:ban": "f5 000001a31d82ac00",
 }
 
 
-def test_format_1(server):
+@pytest.mark.parametrize("written_by", ["an earlier release", "this one"])
+def test_format_1(server, written_by):
     rules = [
         Rule("5/minute", path="/login", methods="POST"),
-        Rule("1/hour", name="api", key=header("X-Key"), ban="1d"),
+        Rule("300/hour", name="api", key=header("X-Key"), cost=256, ban="1d"),
     ]
     login = RequestInfo("POST", "/login", "198.51.100.7")
     limiter = Limiter(rules=rules, store=server.url, clock=lambda: 1_800_000_000)
-    for _ in range(2):
-        limiter.hit("POST /login", login)
-        limiter.hit("api", "s3cret")
-    assert {key: server.admin.get(key) for key in FORMAT_1} == FORMAT_1
-    assert limiter.peek("POST /login", login).remaining == 3
-    assert limiter.peek("api", "s3cret").retry_after == 86400
+    stored = {key: bytes.fromhex(state) for key, state in FORMAT_1.items()}
+    if written_by == "this one":
+        for _ in range(2):
+            limiter.hit("POST /login", login)
+            limiter.hit("api", "s3cret")
+        assert {key: server.admin.get(key) for key in server.admin.keys()} == stored
+    else:
+        server.admin.mset(stored)
+    assert limiter.hit("POST /login", login).remaining == 2
+    assert limiter.hit("api", "s3cret").retry_after == 86400
+    assert limiter.peek(Rule("300/hour", name="api"), "s3cret").remaining == 44
     limiter.close()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ._sliding_window import Window, settle, slide
-from ._states import COUNTS_TAG, banned_until, mark, pack_counts
+from ._states import COUNTS_TAG, LARGE_COUNTS, SMALL_COUNTS, banned_until, mark
 
 Write = tuple[str, bytes, int]
 
@@ -132,7 +132,8 @@ def _counts(key: str, period: int, now: int, start: int, current: int, previous:
     expiry = start + 2 * period
     # Never over two periods, so that what a clock far ahead wrote cannot stay for good.
     ttl = expiry - (now if now > start else start)
-    return key, pack_counts(COUNTS_TAG, expiry, current, previous), ttl
+    layout = SMALL_COUNTS if current | previous < 256 else LARGE_COUNTS
+    return key, layout.pack(COUNTS_TAG, expiry, current, previous), ttl
 
 
 def read_only(changes: Sequence[Change]) -> list[Change]:

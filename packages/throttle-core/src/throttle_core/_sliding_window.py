@@ -14,7 +14,7 @@ Invariants:
 throttle-redis repeats this file and `_batch.py` in Lua; tests hold the two equal.
 """
 
-from ._states import COUNTS_SIZE, COUNTS_TAG, unpack_counts
+from ._states import COUNTS_BY_SIZE, COUNTS_TAG
 
 Window = tuple[int, int, int, int]
 """The current window's start, its count, the previous window's count, and the units used."""
@@ -25,10 +25,10 @@ MAX_COUNT = 10**15
 
 def slide(state: bytes | None, period: int, now: int, keep: int | None = None) -> Window:
     """Bring a stored state up to `now`. A previous window that began at `keep` is not forgotten."""
-    if state is None or len(state) != COUNTS_SIZE or state[0] != COUNTS_TAG:
+    if state is None or (layout := COUNTS_BY_SIZE.get(len(state))) is None:
         return now, 0, 0, 0
-    expiry, current, previous = unpack_counts(state)
-    if now >= expiry:
+    tag, expiry, current, previous = layout.unpack(state)
+    if now >= expiry or tag != COUNTS_TAG:
         return now, 0, 0, 0
     start = expiry - 2 * period
     if now >= start + period:

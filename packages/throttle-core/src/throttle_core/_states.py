@@ -3,8 +3,11 @@
     counts   0xC1, then expiry, current, previous      expiry = the window's start + two periods
     mark     0xF5, then expiry                         a ban, or counts that were all given back
 
-Numbers are big-endian signed 64-bit. Neither tag can begin UTF-8 text, and whatever has another
-tag or length is read as no state at all, so a foreign value under our key is simply replaced.
+Numbers are big-endian signed 64-bit, except that two counts below 256 take one unsigned byte each,
+which saves most clients 16 bytes of Redis's memory.
+
+Neither tag can begin UTF-8 text, and whatever has another tag or length is read as no state at
+all, so a foreign value under our key is simply replaced.
 """
 
 from struct import Struct
@@ -12,12 +15,11 @@ from struct import Struct
 COUNTS_TAG = 0xC1
 MARK_TAG = 0xF5
 
-_COUNTS = Struct(">Bqqq")
+SMALL_COUNTS = Struct(">BqBB")
+LARGE_COUNTS = Struct(">Bqqq")
+COUNTS_BY_SIZE = {layout.size: layout for layout in (SMALL_COUNTS, LARGE_COUNTS)}
 _MARK = Struct(">Bq")
 
-COUNTS_SIZE = _COUNTS.size
-pack_counts = _COUNTS.pack
-unpack_counts = Struct(">xqqq").unpack
 unpack_expiry = Struct(">xq").unpack_from
 
 

@@ -7,6 +7,7 @@
 
 local SPEND, SETTLE, BAN = 0, 2, 3
 local COUNTS_TAG, MARK_TAG = 0xC1, 0xF5
+local SMALL, LARGE = '>Bi8BB', '>Bi8i8i8'
 local MAX_COUNT = 1e15
 local max, min, fmod = math.max, math.min, math.fmod
 local now, position = struct.unpack('<d', ARGV[1])
@@ -24,8 +25,8 @@ local function share(count, part, period)
 end
 
 local function slide(state, period, keep)
-  if #state ~= 25 then return now, 0, 0, 0 end
-  local expiry, current, previous = struct.unpack('>xi8i8i8', state)
+  if #state <= 9 then return now, 0, 0, 0 end
+  local _, expiry, current, previous = struct.unpack(#state == 11 and SMALL or LARGE, state)
   if now >= expiry then return now, 0, 0, 0 end
   local start = expiry - 2 * period
   if now >= start + period then start, current, previous = start + period, 0, current end
@@ -37,7 +38,8 @@ end
 
 local function counts(period, start, current, previous)
   local expiry = start + 2 * period
-  return struct.pack('>Bi8i8i8', COUNTS_TAG, expiry, current, previous), expiry - max(now, start)
+  local layout = max(current, previous) < 256 and SMALL or LARGE
+  return struct.pack(layout, COUNTS_TAG, expiry, current, previous), expiry - max(now, start)
 end
 
 -- MGET, unlike GET, takes a key of another type for a missing one.
@@ -46,7 +48,8 @@ local writes, refusing, admitted, before = {}, {}, true, ''
 for i = 1, #KEYS do
   local state = states[i] or ''
   local tag = state:byte()
-  if not (#state == 25 and tag == COUNTS_TAG or #state == 9 and tag == MARK_TAG) then state = '' end
+  local is_counts = (#state == 11 or #state == 25) and tag == COUNTS_TAG
+  if not (is_counts or #state == 9 and tag == MARK_TAG) then state = '' end
   before = before .. string.char(#state) .. state
 
   local kind, dry_run, rule, period, limit, amount, window

@@ -62,7 +62,8 @@ _HUGE = _histories(
     st.integers(MAX_LIMIT // 2, MAX_LIMIT),
     st.integers(MAX_LIMIT // 100, MAX_LIMIT // 2) | st.just(MAX_COUNT),
 )
-HISTORIES = _SMALL | _HUGE
+_MIDDLING = _histories(st.integers(250, 600), st.integers(0, 260))
+HISTORIES = _SMALL | _MIDDLING | _HUGE
 
 
 def play(history: History, store: Store, prefix: str) -> None:
