@@ -25,12 +25,9 @@ IPV6 = 1 << 128
 NO_ADDRESS = -1
 MAX_LENGTH = 100
 
-_OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_OCTETS = {str(number): number for number in range(256)}
 # RFC 7239 lets a proxy hide the port behind an underscore.
-_PORT = r"(?::(?:[0-9]{1,5}|_[\w.-]+))?"
-# IPv4 is read here because `ipaddress` would take longer than all the rest of a decision.
-_IPV4 = re.compile(rf"({_OCTET}\.{_OCTET}\.{_OCTET}\.{_OCTET}){_PORT}")
-_BRACKETS = re.compile(rf"\[([^\]]+)\]{_PORT}")
+_WITH_PORT = re.compile(r"(?:\[([^\]]+)\]|([0-9.]+))(?::(?:[0-9]{1,5}|_[\w.-]+))?")
 _IPV4_WRAPPERS = (0xFFFF, 0x64FF9B << 64)  # The top 96 bits of ::ffff:0:0/96 and 64:ff9b::/96.
 
 
@@ -39,11 +36,20 @@ def parse_address(text: str) -> tuple[str, int] | None:
     text = text.strip()
     if len(text) > MAX_LENGTH:
         return None
-    if bracketed := text.startswith("[") and _BRACKETS.fullmatch(text):
-        text = bracketed[1]
-    if ipv4 := _IPV4.fullmatch(text):
-        spelling, a, b, c, d = ipv4.groups()
-        return spelling, int(a) << 24 | int(b) << 16 | int(c) << 8 | int(d)
+    if ":" in text or "[" in text:
+        if parts := _WITH_PORT.fullmatch(text):
+            text = parts[1] or parts[2]
+        if ":" in text:
+            return _parse_ipv6(text)
+    # IPv4 is read here because `ipaddress` would take as long as all the rest of a decision.
+    try:
+        a, b, c, d = text.split(".")
+        return text, _OCTETS[a] << 24 | _OCTETS[b] << 16 | _OCTETS[c] << 8 | _OCTETS[d]
+    except (ValueError, KeyError):
+        return None
+
+
+def _parse_ipv6(text: str) -> tuple[str, int] | None:
     try:
         address = ipaddress.IPv6Address(text.partition("%")[0])
     except ValueError:

@@ -15,7 +15,7 @@ from ._addresses import (
 from ._checks import is_int, several
 from ._errors import bad_option
 from ._forwarding import MAX_ENTRIES, forwarded_entries, list_entries
-from ._keys import NAMED_PEER, header_name
+from ._keys import NAMED_PEER, digest, header_name
 from ._log import log
 from ._memo import Memo
 from ._request import RequestInfo, any_case
@@ -91,15 +91,15 @@ class Clients:
 
     def identity_of(self, text: str) -> str:
         """The identity of an address that app code names, or of an IPv6 network as logs show it."""
-        client = self.by_address[text.strip().removesuffix(f"/{self._ipv6_prefix}")]
-        return NAMED_PEER + text if client.number == NO_ADDRESS else client.identity
+        return self.by_address[text.strip().removesuffix(f"/{self._ipv6_prefix}")].identity
 
     def _read(self, text: str | None) -> Client:
         if not text:
             return self._socket_peer
         counted = self._proxy_count > 0  # Then the nearest hops are trusted, whoever they are.
         if (address := parse_address(text)) is None:
-            return Client(text, NO_ADDRESS, NAMED_PEER + text, counted)
+            name = text if len(text) <= MAX_LENGTH else f"{text[:80]}#{digest(text)}"
+            return Client(name, NO_ADDRESS, NAMED_PEER + name, counted)
         ip, number = address
         identity = ip if number < IPV6 else ipv6_network(number, self._ipv6_prefix)
         return Client(ip, number, identity, counted or number in self._trusted)

@@ -48,7 +48,7 @@ class Concluder:
             allowed = outcome.admitted if outcome else policy == "allow"
             decision = Decision(allowed, plan, asked, outcome, self._voice)
             decision._degraded = True
-        if (self._observers or (outcome is not None and outcome._refusing)) and report:
+        if (self._observers or plan.dry_runs) and report:
             self._report(decision)
         return decision
 

@@ -46,6 +46,7 @@ class Decision:
     """
 
     _degraded = False
+    _request: Request | None = None
     _response: Response | None = None
     _ledger: Ledger | None = None
 
@@ -133,17 +134,16 @@ class Decision:
     @property
     def would_refuse(self) -> tuple[str, ...]:
         """The names of the dry-run rules that would have refused."""
-        if self._outcome is None or not self._outcome._refusing:
+        if self._outcome is None or not self._plan.dry_runs:
             return ()
-        dry_runs = {terms.rule.name for terms, _ in self._plan.parts if terms.rule.dry_run}
-        return tuple(name for name in self._outcome._refusing if name in dry_runs)
+        return tuple(name for name in self._outcome._refusing if name in self._plan.dry_runs)
 
     @property
     def request(self) -> Request | None:
         """The request as callbacks see it; None for a bare key."""
         if self._plan.request is None and isinstance(self._asked, RequestInfo):
-            return for_callbacks(self._asked, self._plan.client.ip)
-        return self._plan.request
+            self._request = self._request or for_callbacks(self._asked, self._plan.client.ip)
+        return self._plan.request or self._request
 
     @property
     def headers(self) -> HeaderPairs:
@@ -177,8 +177,7 @@ class Decision:
     def _word_refusal(self) -> Response:
         reason = self.reason
         named = self._outcome if self._voice.styles.name_policies else None
-        problem = refusal.problem(reason, self.retry_after, named)
-        default = refusal.completed(problem, reason, self.headers)
+        default = refusal.problem(reason, self.headers, named)
         if self._voice.responder is None:
             return default
         # While the callback runs, `decision.response` is the default, for it to build on.

@@ -1,7 +1,5 @@
 """A plan: all that is known of a request before the store is asked."""
 
-from collections.abc import Sequence
-
 from ._batch import Change, read_only
 from ._clients import Client
 from ._reason import Reason
@@ -18,7 +16,8 @@ class Plan:
     parts: tuple[tuple[Terms, str], ...] = ()
     """Each rule that applies, with the identity that it charges."""
     keys: tuple[str, ...] = ()
-    changes: Sequence[Change] = ()
+    changes: tuple[Change, ...] = ()
+    dry_runs: tuple[str, ...] = ()
     never_fits = False
     awaits_status = False
 
@@ -30,10 +29,12 @@ class Plan:
         self.parts += ((terms, identity),)
         for before, after in terms.around_client:
             self.keys += (f"{before}{client_in_key}{after}",)
-        self.changes = (*self.changes, *terms.changes)
+        self.changes += terms.changes
+        if terms.rule.dry_run:
+            self.dry_runs += (terms.rule.name,)
         if terms.rule.count_if:
             self.awaits_status = True
         if terms.never_fits or self.never_fits:
             # It is refused whatever the counts, which are asked for only to fill the headers.
             self.never_fits = True
-            self.changes = read_only(self.changes)
+            self.changes = tuple(read_only(self.changes))

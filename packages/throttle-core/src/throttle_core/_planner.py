@@ -33,9 +33,7 @@ class Planner:
         rules = rulebook.rules
         self._default = rulebook.by_name.get(DEFAULT)
         self._routes = Routes(rules, self._lists, has_key=self._key is not None)
-        self._plans: Memo[tuple[Route, Client], Plan] = Memo(
-            lambda key: self._draw_up(*key, None, None), lambda key: len(key[1].identity) < 100
-        )
+        self._plans = Memo(self._draw_up)
         self._book = TermsBook(keys)
         self._fixed_terms = {
             rule: self._book.look_up(rule, None, None)
@@ -54,7 +52,7 @@ class Planner:
         routes = self._routes
         route = routes.by_method_and_path[info.method, info.path if routes.paths_matter else "/"]
         if route.reads_request or cost is not None:
-            return self._draw_up(route, client, for_callbacks(info, client.ip), cost)
+            return self._draw_up((route, client), for_callbacks(info, client.ip), cost)
         return self._plans[route, client]
 
     def for_call(self, rules: Rules | None, key: Key | RequestInfo, cost: object) -> Plan:
@@ -86,12 +84,13 @@ class Planner:
         ]
 
     def _draw_up(
-        self, route: Route, client: Client, request: Request | None, cost: int | None
+        self, visit: tuple[Route, Client], request: Request | None = None, cost: int | None = None
     ) -> Plan:
         """Safelist, then blocklist, then every matching rule together.
 
         `request` is None only on a route where no callback would read it.
         """
+        route, client = visit
         plan = Plan(client, request)
         if self._lists and (listed := self._listed(route, plan)):
             plan.listed = listed

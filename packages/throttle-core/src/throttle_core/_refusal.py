@@ -8,7 +8,7 @@ from ._checks import not_awaitable
 from ._errors import ConfigError, brief
 from ._headers import HeaderPairs, policy_name
 from ._reason import Reason
-from ._response import Response
+from ._response import Response, unchecked
 from ._standing import read_rates, refusing
 
 _QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
@@ -19,18 +19,19 @@ _PROBLEMS = {
     Reason.STORE_ERROR: (HTTPStatus.SERVICE_UNAVAILABLE, "The rate limit cannot be checked."),
 }
 _NEVER_FITS = "This request costs more than the limit allows, so it can never pass."
+_NO_STORE = ("Cache-Control", "no-store")
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
-def problem(reason: Reason, retry_after: int | None, named: Outcome | None) -> Response:
+def problem(reason: Reason, limit_headers: HeaderPairs, named: Outcome | None) -> Response:
     """The default refusal, as RFC 9457 problem JSON. It holds no text from the request.
 
     With an outcome to take them from, it names the violated policies as draft 10 does.
     """
     status, detail = _PROBLEMS[reason]
-    body: dict[str, object] = {"title": status.phrase, "status": status.value, "detail": detail}
-    if retry_after is not None:
-        body["retry_after"] = retry_after
+    body: dict[str, object] = {"title": status.phrase, "status": int(status), "detail": detail}
+    if retry_after := dict(limit_headers).get("Retry-After"):
+        body["retry_after"] = int(retry_after)
     elif reason is Reason.LIMITED:
         body["detail"] = _NEVER_FITS
     if named is not None:
@@ -38,15 +39,17 @@ def problem(reason: Reason, retry_after: int | None, named: Outcome | None) -> R
         body["violated-policies"] = [
             policy_name(change, named._batch) for change, *_ in refusing(read_rates(named, True))
         ]
-    return Response(status, json.dumps(body), [("Content-Type", "application/problem+json")])
+    encoded = json.dumps(body).encode()
+    about_body = ("Content-Type", "application/problem+json"), ("Content-Length", str(len(encoded)))
+    return unchecked(int(status), encoded, [*about_body, _NO_STORE, *limit_headers])
 
 
 def completed(response: Response, reason: Reason, limit_headers: HeaderPairs) -> Response:
-    """The response with its status, and with each header that it did not set itself."""
+    """A custom response with its status, and with each header that it did not set itself."""
     status = response.status or _PROBLEMS[reason][0]
     body = b"" if status in _NO_BODY else response.body
     headers = [pair for pair in response.headers if pair[0].lower() != "content-length"]
-    wanted = [("Cache-Control", "no-store"), *limit_headers]
+    wanted = [_NO_STORE, *limit_headers]
     if status not in _NO_BODY:
         wanted += ("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))
     present = {name.lower() for name, _ in headers}

@@ -36,9 +36,19 @@ class Response:
             raise bad_option("body", body, "use bytes or text, such as json.dumps(...)")
         pairs = headers.items() if isinstance(headers, Mapping) else headers
         encoded = body.encode(errors="replace") if isinstance(body, str) else body
-        object.__setattr__(self, "status", status and int(status))
-        object.__setattr__(self, "body", encoded)
-        object.__setattr__(self, "headers", tuple(map(_header, pairs)))
+        _fill(self, status and int(status), encoded, tuple(map(_header, pairs)))
+
+
+def unchecked(status: int, body: bytes, headers: Iterable[tuple[str, str]]) -> Response:
+    """From parts that are ours or were checked already. In a flood, checks would cost most."""
+    return _fill(object.__new__(Response), status, body, tuple(headers))
+
+
+def _fill(response: Response, status: int | None, body: bytes, headers: object) -> Response:
+    object.__setattr__(response, "status", status)
+    object.__setattr__(response, "body", body)
+    object.__setattr__(response, "headers", headers)
+    return response
 
 
 def _header(pair: object) -> tuple[str, str]:

@@ -70,10 +70,11 @@ def refusing(readings: list[Reading]) -> list[Reading]:
 
 
 def is_banned(outcome: Outcome) -> bool:
-    return any(
-        change.kind == "ban" and not change.dry_run and window[0] > outcome._batch.now
-        for change, window in zip(outcome._batch.changes, outcome._windows, strict=True)
-    )
+    now = outcome._batch.now
+    for index, change in enumerate(outcome._batch.changes):
+        if change.kind == "ban" and not change.dry_run and outcome._windows[index][0] > now:
+            return True
+    return False
 
 
 def _rank(reading: Reading) -> tuple[bool, bool, int, int]:
