@@ -2,6 +2,7 @@
 
 import asyncio
 
+import fastapi
 import flask
 import pytest
 from starlette.applications import Starlette
@@ -126,3 +127,22 @@ def test_add_middleware_in_a_mounted_starlette_app(shared_redis):
 def test_a_wsgi_app_is_sent_to_the_other_adapter():
     with pytest.raises(ConfigError, match="from throttle_wsgi"):
         ThrottleMiddleware(flask.Flask(__name__), limit="1/s")
+
+
+def test_fastapis_own_root_path_is_no_way_round_a_rule():
+    api = fastapi.FastAPI(root_path="/api")
+    api.get("/login")(lambda: "ok")
+    client = TestClient(ThrottleMiddleware(api, rules=Rule("1/minute", path="/login")))
+    assert [client.get(path).status_code for path in ("/api/login", "/login")] == [200, 429]
+
+
+def test_listing_the_headers_reads_the_lines_once():
+    class Lines(list):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    lines = Lines((b"h%d" % number, b"") for number in range(100))
+    assert (len(dict(seen_by_callbacks(headers=lines).headers.items())), lines.passes) == (100, 1)

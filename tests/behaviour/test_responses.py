@@ -32,6 +32,8 @@ def test_a_refused_head_has_the_length_and_no_body(open_site):
     site.get()
     assert site.request("HEAD").headers["Content-Length"] == str(len(site.get().body))
     assert seen[1].response.body == b""
+    site.request("head")  # A server takes this for some other method, and wants the body.
+    assert seen[-1].response.body == seen[2].response.body
 
 
 @pytest.mark.parametrize("status", [404, 500])

@@ -36,13 +36,15 @@ class ThrottleMiddleware:
             )
         self.app = app
         self.limiter = make_limiter(limiter, options)
+        # FastAPI(root_path="/api") serves /login at /api/login too, and tells the scope only later.
+        self._root: str = getattr(app, "root_path", "")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
         scope = {**scope}
         limiter = self.limiter
-        decision = await limiter.adecide(ScopeRequest(scope), limiter.clock())
+        decision = await limiter.adecide(ScopeRequest(scope, self._root), limiter.clock())
         scope["throttle.decision"] = decision
         if refusal := decision.response:
             return await _refuse(refusal, scope, receive, send)
@@ -58,7 +60,7 @@ class ThrottleMiddleware:
 
         try:
             await self.app(scope, receive, send_with_headers)
-        except Exception:
+        except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
             await limiter.afinish(decision, 500)
             raise
 

@@ -9,22 +9,29 @@ Scope = MutableMapping[str, Any]
 
 
 class _ScopeHeaders(Headers):
-    __slots__ = ("_scope",)
+    __slots__ = ("_index", "_lines")
 
     def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+        self._lines = scope.get("headers", ())
+        self._index: dict[bytes, list[bytes]] | None = None
 
     def find(self, name: str) -> str | None:
-        wanted = name.encode()
-        lines = [value for key, value in self._scope.get("headers", ()) if key.lower() == wanted]
-        if not lines:
-            return None
+        wanted = name.encode("latin-1", "replace")
+        if self._index is None:
+            lines = [value for key, value in self._lines if key.lower() == wanted]
+        else:
+            lines = self._index.get(wanted, [])
         # HTTP/2 sends each cookie on a line of its own.
-        return (b"; " if name == "cookie" else b",").join(lines).decode("latin-1")
+        return (
+            (b"; " if name == "cookie" else b",").join(lines).decode("latin-1") if lines else None
+        )
 
     def __iter__(self) -> Iterator[str]:
-        lines = self._scope.get("headers", ())
-        return iter(dict.fromkeys(key.lower().decode("latin-1") for key, _ in lines))
+        # Whoever lists the names will look each one up, and a client can send thousands.
+        self._index = {}
+        for key, value in self._lines:
+            self._index.setdefault(key.lower(), []).append(value)
+        return (key.decode("latin-1") for key in self._index)
 
 
 class ScopeRequest(RequestInfo):
@@ -32,12 +39,12 @@ class ScopeRequest(RequestInfo):
 
     __slots__ = ()
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, apps_root: str) -> None:
         self.raw = scope
         self.method = scope.get("method", "GET")  # A WebSocket handshake has none.
         path = scope["path"]
         # Some servers put the mount point before the path, and some do not.
-        if (root := scope.get("root_path")) and f"{path}/".startswith(f"{root}/"):
+        if (root := apps_root or scope.get("root_path")) and f"{path}/".startswith(f"{root}/"):
             path = path[len(root) :]
         self.path = path or "/"
         client = scope.get("client")

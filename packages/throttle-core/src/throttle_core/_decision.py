@@ -157,8 +157,8 @@ class Decision:
             return None
         if self._response is None:
             self._response = self._word_refusal()
-            if isinstance(self._asked, RequestInfo) and self._asked.method.upper() == "HEAD":
-                # Some servers send whatever body they are given.
+            if isinstance(self._asked, RequestInfo) and self._asked.method == "HEAD":
+                # Some servers send whatever body they are given. To them, "head" is no HEAD.
                 self._response = replace(self._response, body=b"")
         return self._response
 

@@ -34,7 +34,7 @@ class Response:
             raise bad_option("status", status, "use a number from 200 to 599, or None")
         if not isinstance(body, bytes | str):
             raise bad_option("body", body, "use bytes or text, such as json.dumps(...)")
-        pairs = headers.items() if isinstance(headers, Mapping) else headers
+        pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
         encoded = body.encode(errors="replace") if isinstance(body, str) else body
         _fill(self, status and int(status), encoded, tuple(map(_header, pairs)))
 
