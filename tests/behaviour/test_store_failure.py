@@ -94,6 +94,16 @@ def test_the_breaker_opens_after_three_failures_and_probes_once_a_second(site_wi
     assert site.statuses(3) == [200, 200, 429]
 
 
+def test_slow_probes_leave_time_between_them(site_with, store, clock):
+    site = site_with()
+    store.fail(waited=5)
+    site.statuses(3)
+    for _ in range(20):
+        clock.advance(1)
+        site.get()
+    assert store.calls == 3 + 2
+
+
 def test_the_log_says_down_still_down_and_back(site_with, store, clock, caplog):
     site = site_with()
     store.fail("redis://ann:hunter2@cache said\nhunter2 is wrong")

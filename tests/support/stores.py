@@ -12,8 +12,8 @@ class FlakyStore(MemoryStore):
         self.calls = 0
         self.keys_seen = set()
 
-    def fail(self, message="no route to the store"):
-        self.error = message
+    def fail(self, message="no route to the store", waited=0):
+        self.error = StoreError(message, waited=waited)
 
     def recover(self):
         self.error = None
@@ -38,4 +38,4 @@ class FlakyStore(MemoryStore):
     def _called(self):
         self.calls += 1
         if self.error:
-            raise StoreError(self.error)
+            raise self.error.with_traceback(None)

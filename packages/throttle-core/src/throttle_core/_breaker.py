@@ -24,6 +24,7 @@ class Breaker:
         self._lock = Lock()
         self._failures = 0
         self._probed_at = 0
+        self._pause = _PROBE_EVERY
         self._down_since = 0
         self._logged_at: int | None = None
         self._outages_logged: deque[int] = deque(maxlen=_OUTAGES_LOGGED_IN_THAT_TIME)
@@ -32,7 +33,7 @@ class Breaker:
         """Leave to call the store, or None while the breaker is open."""
         if self._failures >= _FAILURES_TO_OPEN:
             with self._lock:
-                if abs(now - self._probed_at) < _PROBE_EVERY:
+                if abs(now - self._probed_at) < self._pause:
                     return None
                 self._probed_at = now
         return Attempt(self, now)
@@ -50,6 +51,8 @@ class Breaker:
     def failed(self, error: StoreError, now: int) -> None:
         with self._lock:
             self._failures += 1
+            # Or with a long timeout the next probe would be due as soon as this one had failed.
+            self._pause = max(_PROBE_EVERY, round(2000 * error.waited))
             if self._failures == 1:
                 self._down_since = now
             if self._failures <= _FAILURES_TO_OPEN:

@@ -10,7 +10,16 @@ class ConfigError(ValueError):
 
 
 class StoreError(Exception):
-    """A store could not do what it was asked. The limiter then follows `on_store_error`."""
+    """A store could not do what it was asked. The limiter then follows `on_store_error`.
+
+    After a timeout, `waited` is its length in seconds, and the limiter spaces its probes by it.
+    """
+
+    waited = 0.0
+
+    def __init__(self, *message: object, waited: float = 0.0) -> None:
+        super().__init__(*message)
+        self.waited = waited
 
 
 def brief(value: object) -> str:

@@ -38,7 +38,7 @@ class AwaitingDriver:
             result: Result = done.value
             return result
         except FAILURES as error:
-            raise store_error(error, step) from error
+            raise store_error(error, step, self._timeout) from error
 
     async def close(self) -> None:
         """Close this loop's connections. Another loop's are closed when it shuts down."""

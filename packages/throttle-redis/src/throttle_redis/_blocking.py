@@ -40,7 +40,7 @@ class BlockingDriver:
             result: Result = done.value
             return result
         except FAILURES as error:
-            raise store_error(error, step) from error
+            raise store_error(error, step, self._timeout) from error
 
     def close(self) -> None:
         idle, self._idle = self._idle, defaultdict(list)

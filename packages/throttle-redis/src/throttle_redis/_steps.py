@@ -51,7 +51,7 @@ def blame(error: Exception, step: Call | float) -> Exception:
     return error
 
 
-def store_error(error: Exception, last_step: Call | float) -> StoreError:
+def store_error(error: Exception, last_step: Call | float, timeout: float) -> StoreError:
     """Name the server, and say plainly what an operator has to mend."""
     step = vars(error).get("step", last_step)
     node = step[0] if isinstance(step, tuple) else None
@@ -68,4 +68,5 @@ def store_error(error: Exception, last_step: Call | float) -> StoreError:
         hint = "it is a read-only replica"
     elif isinstance(error, exceptions.AskError):
         hint = "it is part of a cluster, so the URL should start with redis+cluster://"
-    return StoreError(": ".join(filter(None, [f"Redis at {node}", hint, str(error)])))
+    message = ": ".join(filter(None, [f"Redis at {node}", hint, str(error)]))
+    return StoreError(message, waited=timeout if isinstance(error, exceptions.TimeoutError) else 0)

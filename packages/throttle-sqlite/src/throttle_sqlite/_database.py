@@ -54,7 +54,7 @@ class Database:
                 # Time in a queue that moves is load, not an outage, and does not count.
                 if time.monotonic() - max(asked_at, self._wrote_at) > self._timeout:
                     message = f"{self._path} was locked for more than {self._timeout} s"
-                    raise StoreError(message) from error
+                    raise StoreError(message, waited=self._timeout) from error
             # SQLite's own waiting backs off to 100 ms, which starves whoever has waited longest.
             time.sleep(random.uniform(0.0001, 0.002))
 
