@@ -1,5 +1,7 @@
 """Bans, and counting only some responses."""
 
+from itertools import permutations
+
 import pytest
 
 from throttle_core import Rule
@@ -89,6 +91,26 @@ def test_parallel_successes_start_no_ban(make_site):
     site.call("finish", first, 200)
     site.call("finish", second, 401)
     assert site.call("peek", "login", CLIENT).remaining == 1
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+@pytest.mark.parametrize(("statuses", "reason"), [((200, 200, 401), "ok"), ((401,) * 3, "banned")])
+def test_parallel_responses_ban_only_if_all_count(make_site, order, statuses, reason):
+    site = make_site(rules=[Rule("3/minute", name="login", count_if=failed, ban="1h")])
+    decisions = [site.call("hit", "login", CLIENT) for _ in statuses]
+    for number in order:
+        site.call("finish", decisions[number], statuses[number])
+    assert site.call("hit", "login", CLIENT).reason == reason
+
+
+def test_a_success_held_open_for_a_period_lifts_no_ban(make_site, clock):
+    site = make_site(rules=[Rule("2/minute", name="login", count_if=failed, ban="1h")])
+    held = site.call("hit", "login", CLIENT)
+    clock.advance(61)
+    site.view = lambda decision: 401
+    site.statuses(2)
+    site.call("finish", held, 200)
+    assert site.get().retry_after == 3600
 
 
 def test_finish_settles_once(make_site):

@@ -18,11 +18,12 @@ class Change:
     check    see whether `amount` units would fit
     settle   add `amount` units, which may be negative, to the window that began at `window`
     ban      refuse while a ban lasts; if the rule's units do not fit, start one of `period`
+    unban    end a ban
 
     The changes of one rule stand together, its ban first. Later releases may add kinds.
     """
 
-    kind: Literal["spend", "check", "settle", "ban"]
+    kind: Literal["spend", "check", "settle", "ban", "unban"]
     rule: str
     period: int
     limit: int = 0
@@ -88,6 +89,10 @@ def advance(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
             windows.append((banned_until(states[index], now), 0, 0, 0))
             if windows[-1][0] > now:
                 refusing += (change.rule,)
+        elif kind == "unban":
+            windows.append((now, 0, 0, 0))
+            if banned_until(states[index], now) > now:
+                writes.append((batch.keys[index], mark(now), 1))
         else:
             windows.append(slide(states[index], period, now, change.window))
             writes += _settle(batch.keys[index], change, windows[-1], now)

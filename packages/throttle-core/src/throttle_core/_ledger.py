@@ -8,6 +8,7 @@ from ._batch import Batch, Change, Outcome, advance, charges, read_only, settlem
 from ._checks import truth
 from ._plan import Plan
 from ._rule import Rule
+from ._terms import Terms
 
 
 class Ledger:
@@ -25,7 +26,7 @@ class Ledger:
 
     def settle(self, cost: int, rules: Container[str] | None, now: int) -> Batch | None:
         """The batch that replaces these rules' charges by `cost`; None if none is left to."""
-        return _batch(self._claim(cost, rules), now)
+        return _batch(self._claim(cost, rules, now), now)
 
     def finish(self, status: int, now: int) -> Batch | None:
         """The refunds and bans that `count_if` calls for."""
@@ -43,7 +44,7 @@ class Ledger:
                 uncounted.add(rule.name)
             elif rule._ban and self._used_up(rule):
                 bans += self._ban(rule)
-        return _batch(self._claim(0, uncounted) + bans, now)
+        return _batch(self._claim(0, uncounted, now) + bans, now)
 
     def record(self, outcome: Outcome) -> None:
         if not all(change.dry_run for change in outcome._batch.changes):
@@ -56,15 +57,37 @@ class Ledger:
         question = Batch(batch.keys, read_only(batch.changes), self._now)
         return advance(question, [self._states[key] for key in batch.keys])
 
-    def _claim(self, cost: int, rules: Container[str] | None) -> list[tuple[str, Change]]:
+    def _claim(self, cost: int, rules: Container[str] | None, now: int) -> list[tuple[str, Change]]:
         with self._lock:
             claimed = {rule for rule in self._unsettled if rules is None or rule in rules}
             self._unsettled -= claimed
-        return [
-            (key, settlement(change, window, cost))
+        settlements = {
+            key: settlement(change, window, cost)
             for key, change, window in self._charges
             if change.rule in claimed
-        ]
+        }
+        pardoned = {
+            terms.rule.name
+            for terms, _ in self._plan.parts
+            if not cost and terms.rule.name in claimed and self._may_have_caused_a_ban(terms, now)
+        }
+        entries = []
+        for key, change in zip(self._plan.keys, self._plan.changes, strict=True):
+            if key in settlements:
+                entries.append((key, settlements[key]))
+            elif change.rule in pardoned:
+                entries.append((key, replace(change, kind="unban")))
+        return entries
+
+    def _may_have_caused_a_ban(self, terms: Terms, now: int) -> bool:
+        """With `count_if`, a ban that began while this charge was in flight took it for a failure.
+
+        Once a period has passed the charge has faded, and any ban stands without it.
+        """
+        if not (terms.rule.count_if and terms.rule._ban):
+            return False
+        shortest = terms.changes[1]
+        return shortest.amount > 0 and now - self._outcome._batch.now < shortest.period
 
     def _used_up(self, rule: Rule) -> bool:
         return any(

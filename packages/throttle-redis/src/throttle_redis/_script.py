@@ -12,7 +12,7 @@ _SOURCE = files(__package__).joinpath("apply.lua").read_bytes()
 BY_HASH = b"EVALSHA", sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
 IN_FULL = b"EVAL", _SOURCE
 
-_KINDS = {"spend": 0, "check": 1, "settle": 2, "ban": 3}
+_KINDS = {"spend": 0, "check": 1, "settle": 2, "ban": 3, "unban": 4}
 _pack_time = Struct("<d").pack
 _pack_change = Struct("<BBHdddd").pack
 

@@ -5,7 +5,7 @@
 -- ARGV[1] packs the time and then one change for each key. Numbers here are doubles, exact only
 -- below 2^53. An error does not undo earlier writes, so all reading comes first.
 
-local SPEND, SETTLE, BAN = 0, 2, 3
+local SPEND, SETTLE, BAN, UNBAN = 0, 2, 3, 4
 local COUNTS_TAG, MARK_TAG = 0xC1, 0xF5
 local SMALL, LARGE = '>Bi8BB', '>Bi8i8i8'
 local MAX_COUNT = 1e15
@@ -61,6 +61,8 @@ for i = 1, #KEYS do
     if fits and period ~= 0 then
       new_state, ttl = struct.pack('>Bi8', MARK_TAG, now + period), period
     end
+  elseif kind == UNBAN then
+    if #state == 9 and struct.unpack('>xi8', state) > now then new_state = '' end
   elseif kind == SETTLE then
     local start, current, previous = slide(state, period, window)
     local total = current + previous

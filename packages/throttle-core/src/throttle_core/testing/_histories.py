@@ -47,7 +47,7 @@ def _histories(limits: st.SearchStrategy[int], costs: st.SearchStrategy[int]) ->
     step = st.builds(
         _Step,
         st.sampled_from([0, 0, 0.5, 1, 2]) | st.floats(0, 1.5),
-        st.sampled_from(["spend", "spend", "spend", "check", "settle"]),
+        st.sampled_from(["spend", "spend", "spend", "check", "settle", "unban"]),
         st.lists(st.sampled_from([0, 0, 1, None]), min_size=3, max_size=3),
         costs,
     )
@@ -105,7 +105,9 @@ def _asking(rules: list[_Rule], step: _Step, prefix: str, now: int) -> Batch:
             continue
         name, key = f"rule{number}", f"{prefix}{{{client}}}:rule{number}"
         if rule.ban:
-            changes[f"{key}:ban"] = Change("ban", name, rule.ban, dry_run=rule.dry_run)
+            changes[f"{key}:ban"] = Change(
+                "unban" if step.action == "unban" else "ban", name, rule.ban, dry_run=rule.dry_run
+            )
         for limit, period in rule.rates:
             changes[f"{key}:{period}"] = Change(
                 "check" if step.action == "check" else "spend",
