@@ -173,3 +173,16 @@ def test_clear_forgets_this_namespace_only(site, open_site):
 def test_now_overrides_the_clock(site, clock):
     site.call("hit", TOKENS, "ann", cost=100, now=clock() - 45)
     assert site.call("peek", TOKENS, "ann").retry_after == 15
+
+
+def test_a_peek_into_the_future_forgets_nothing(site, clock):
+    site.call("hit", TOKENS, "ann", cost=100)
+    assert site.call("peek", TOKENS, "ann", now=clock() + 3600).remaining == 100
+    assert tokens_left(site) == 0
+
+
+def test_reset_lifts_a_ban_though_a_computed_limit_skips_the_request(make_site):
+    site = make_site(rules=Rule(lambda r: "1/second" if r.path == "/a" else None, ban="1h"))
+    site.statuses(2, path="/a")
+    site.call("reset", "all", RequestInfo(remote_addr=CLIENT))
+    assert site.call("peek", "all", RequestInfo(path="/a", remote_addr=CLIENT)).reason == "limited"

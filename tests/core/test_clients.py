@@ -106,3 +106,8 @@ def test_nothing_that_a_client_sends_changes_what_the_proxy_appended(sent, name)
 @given(st.ip_addresses())
 def test_every_spelling_of_an_address_is_one_client(address):
     assert client(address.exploded.upper()) == client(address.compressed)
+
+
+def test_the_private_networks_can_be_safelisted():
+    reasons = [decide(peer, safelist=PRIVATE_NETWORKS).reason for peer in (PROXY, None, A, "name")]
+    assert reasons == ["safelisted", "safelisted", "ok", "ok"]

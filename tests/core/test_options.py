@@ -160,7 +160,9 @@ def test_a_rule_cannot_be_changed():
 
 def test_options_make_a_copy_even_from_a_generator():
     limiter = Limiter(rules=(Rule("1/s") for _ in "x"), store=" MEMORY:// ")
-    assert Limiter(**limiter.options).rules == limiter.rules
+    limiter.enabled = False
+    copy = Limiter(**limiter.options)
+    assert (copy.rules, copy.enabled) == (limiter.rules, False)
 
 
 def test_a_decision_is_read_only_and_needs_no_clock():

@@ -43,7 +43,8 @@ class Batch:
 
 @dataclass(slots=True)
 class Outcome:
-    """What `advance` worked out. A store makes its `writes` and hands it back.
+    """What `advance` worked out. A store makes its `writes` and hands it back, and never
+    makes one of its own.
 
     Each write is (key, state, time to live in milliseconds).
     """

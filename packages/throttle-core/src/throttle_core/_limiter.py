@@ -69,7 +69,7 @@ class Limiter:
     @property
     def options(self) -> Mapping[str, Any]:
         """As given, with the defaults filled in: `Limiter(**limiter.options)` makes another."""
-        return MappingProxyType(self._options)
+        return MappingProxyType({**self._options, "enabled": self.enabled, "clock": self.clock})
 
     def decide(self, request_info: RequestInfo, now: float) -> Decision:
         """Charge a request to every rule that it matches, or to none."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from . import _checks as checks
 from ._addresses import Networks, parse_network, split_list
+from ._clients import Client
 from ._errors import bad_option
 from ._paths import parse_path
 from ._reason import Reason
@@ -30,22 +31,25 @@ class RequestList:
         self.loosens = reason is Reason.SAFELISTED
         self.tests: list[Callable[[Request], object]] = []
         self.paths: list[Target] = []
-        ranges = []
+        addresses = []
         for entry in checks.several(entries):
             if callable(entry):
                 self.tests.append(checks.callback(option, entry, "request"))
             elif isinstance(entry, re.Pattern) or (isinstance(entry, str) and _PATH.match(entry)):
                 self.paths.append(target((), parse_path(option, entry)))
             elif isinstance(entry, str | IpObject):
-                ranges += [parse_network(option, text, _FORMS) for text in split_list(str(entry))]
+                addresses += split_list(str(entry).lower())
             else:
                 raise bad_option(option, entry, f"use {_FORMS}")
-        self._networks = Networks(ranges)
-        self.in_use = bool(ranges or self.paths or self.tests)
+        self._holds_sockets = "unix" in addresses
+        self._networks = Networks(
+            parse_network(option, text, _FORMS) for text in addresses if text != "unix"
+        )
+        self.in_use = bool(addresses or self.paths or self.tests)
 
-    def holds(self, address: int, request: Request | None) -> bool:
+    def holds(self, client: Client, request: Request | None) -> bool:
         """By its addresses or functions. Its paths are the router's to match."""
-        if address in self._networks:
+        if client.number in self._networks or (self._holds_sockets and client.ip is None):
             return True
         return request is not None and any(
             checks.truth(test(request), self._option) for test in self.tests

@@ -55,8 +55,6 @@ class MemoryStore:
 
     def get(self, keys: Sequence[str], now: int) -> list[bytes | None]:
         with self._lock:
-            if now >= self._sweep_at:
-                self._sweep(now)
             states = [self._states.get(key) for key in keys]
         return [state if state and unpack_expiry(state)[0] > now else None for state in states]
 
@@ -115,7 +113,7 @@ class MemoryStore:
         if batch.now >= self._warn_at:
             self._warn_at = batch.now + _WARN_EVERY
             log.warning(
-                "The memory store is full and is forgetting the clients seen longest ago. "
-                "Pass store=MemoryStore(max_keys=...) with more than %d, or use a shared store.",
+                "The memory store is full at %d keys, and is forgetting the clients seen longest "
+                "ago. If it is your limiter's store, raise MemoryStore(max_keys=...).",
                 self._max_keys,
             )

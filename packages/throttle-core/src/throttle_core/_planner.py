@@ -74,8 +74,12 @@ class Planner:
 
     def keys_of(self, rules: Rules, key: Key | RequestInfo) -> list[str]:
         """All that is stored of one client under these rules, its preflights included."""
-        plan = self._blank(key)
-        self._add_named(plan, self._rulebook.find(rules), key, 0)
+        plan, named = self._blank(key), self._rulebook.find(rules)
+        self._add_named(plan, named, key, 0)
+        for rule in named:
+            # A computed limit may skip this request, though another of the client's was banned.
+            if rule.ban and callable(rule.limit) and (identity := self._identity_for(plan, rule)):
+                plan.add(self._book.ban_alone(rule), identity, "")
         return [
             before + self._in_key(tag + identity.removeprefix(PREFLIGHT)) + after
             for terms, identity in plan.parts
@@ -116,7 +120,7 @@ class Planner:
 
     def _listed(self, route: Route, plan: Plan) -> Reason | None:
         for each in self._lists:
-            if each in route.lists or each.holds(plan.client.number, plan.request):
+            if each in route.lists or each.holds(plan.client, plan.request):
                 return each.reason
         return None
 
@@ -133,13 +137,8 @@ class Planner:
 
     def _add_for_request(self, plan: Plan, rule: Rule, cost: int | None) -> Terms | None:
         request = plan.request
-        if request is None or rule.key is None:
-            identity = plan.identity or self._identify(plan, rule)
-        else:
-            key = rule.key(request)
-            if key is None or key == "":
-                return None
-            identity = CUSTOM + key_text(key, rule.name)
+        if (identity := self._identity_for(plan, rule)) is None:
+            return None
         terms = self._fixed_terms.get(rule) if cost is None else None
         if terms is None and (terms := self._book.look_up(rule, request, cost)) is None:
             return None
@@ -149,14 +148,18 @@ class Planner:
         plan.add(terms, identity, self._in_key(identity))
         return terms
 
-    def _identify(self, plan: Plan, rule: Rule) -> str:
-        key = self._key(plan.request) if self._key and plan.request else None
-        if key is None or key == "":
-            if plan.client.ip is None:
-                self._clients.warn_of_no_address()
-            plan.identity = plan.client.identity
-        else:
-            plan.identity = CUSTOM + key_text(key, rule.name)
+    def _identity_for(self, plan: Plan, rule: Rule) -> str | None:
+        """None if the rule's key skips this request."""
+        if rule.key is None and plan.identity:
+            return plan.identity
+        counts_by = rule.key or self._key
+        key = counts_by(plan.request) if counts_by and plan.request else None
+        identity = None if key is None or key == "" else CUSTOM + key_text(key, rule.name)
+        if rule.key is not None:
+            return identity
+        if identity is None and plan.client.ip is None:
+            self._clients.warn_of_no_address()
+        plan.identity = identity or plan.client.identity
         return plan.identity
 
     def _identity_of_key(self, rule: Rule, text: str) -> str:

@@ -38,6 +38,9 @@ class TermsBook:
             return None
         return self._terms(rule, rates, _cost(rule, request) if cost is None else cost)
 
+    def ban_alone(self, rule: Rule) -> Terms:
+        return self._terms(rule, (), 0)
+
     def _rates(self, rule: Rule, request: Request | None) -> tuple[Rate, ...] | None:
         if not callable(rule.limit):
             return rule._rates
@@ -88,8 +91,8 @@ def _cost(rule: Rule, request: Request | None) -> int:
 
 def _needed(rule: Rule, option: str, request: Request | None) -> Request:
     if request is None:
-        raise ConfigError(
-            f"rule {rule.name!r} computes its {option} from the request: pass a request in place "
-            f"of the key, or a Rule of the same name with a fixed {option}"
-        )
+        fix = "pass one in place of the key, like RequestInfo(remote_addr=..., headers=...)"
+        if rule.key:
+            fix += f", or use a Rule of the same name with a fixed {option}"
+        raise ConfigError(f"rule {rule.name!r} computes its {option} from the request: {fix}")
     return request

@@ -24,7 +24,7 @@ class SQLiteStore:
         if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
             raise ConfigError(f"timeout={timeout!r}: use a number of seconds above 0")
         # Fixed now, so that a server that changes its folder later still finds the same file.
-        self._path = Path(path).expanduser().absolute()
+        self._path = Path(path).expanduser().resolve()
         self._database = Database(self._path, timeout)
 
     def __repr__(self) -> str:
