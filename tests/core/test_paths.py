@@ -15,11 +15,13 @@ from throttle_core import Limiter, RequestInfo, Rule
         ("/login/", ["/login", "/login/"], ["/login/a"]),
         ("/a.b", ["/a.b"], ["/axb"]),
         ("/api/*", ["/api", "/api/", "/api/a/b", "/api/a\nb"], ["/apix", "/v1/api"]),
-        ("/users/{id}", ["/users/7", "/users//x/"], ["/users", "/users/7/posts"]),
+        ("/users/{id}", ["/users/7", "/users//x/", "/users/\n"], ["/users", "/users/7/posts"]),
         ("/users/<int:id>", ["/users/7"], ["/users/me"]),
         ("/users/{id:int}/posts", ["/users/7/posts"], ["/users/me/posts"]),
         ("/files/<path:p>", ["/files/a", "/files/a/b"], ["/files"]),
         ("/files/{p:path}/edit", ["/files/a/b/edit"], ["/files/a/b"]),
+        ("/v1/{id}:run", ["/v1/7:run"], ["/v1/7"]),
+        ("/img/{name}.{size:int}", ["/img/a.7", "/img/a.b.7"], ["/img/a"]),
         ("/img/{name}.{ext}", ["/img/a.b.png"], ["/img/a"]),
         ("/<any(a, b):x>", ["/a", "/b"], ["/c"]),
         (re.compile(r"/v\d/items"), ["/v1/items", "//v2/items/"], ["/v1/items/3"]),
@@ -50,3 +52,13 @@ def test_every_overlapping_rule_applies():
     limiter = Limiter(rules=[Rule("9/s", path=path) for path in paths])
     quotas = limiter.decide(RequestInfo(path="/a/b", remote_addr="a"), 0).quotas
     assert {quota.rule for quota in quotas} == set(paths[:4])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "inside", "outside"),
+    [("/u/<int(min=1):id>", "/u/7", "/u/admin"), ("/v<int:a>.<int:b>", "/v1.2", "/va.b")],
+)
+def test_a_placeholders_type_keeps_a_safelist_narrow(pattern, inside, outside):
+    limiter = Limiter(limit="9/s", safelist=pattern)
+    reasons = [limiter.decide(RequestInfo(path=path), 0).reason for path in (inside, outside)]
+    assert reasons == ["safelisted", "ok"]

@@ -8,10 +8,11 @@ import re
 from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from hashlib import blake2b
+from typing import cast
 from urllib.parse import quote
 from uuid import UUID
 
-from ._checks import is_int, not_awaitable
+from ._checks import is_int, not_awaitable, optional_callback
 from ._errors import bad_option
 from ._request import Request
 
@@ -46,6 +47,14 @@ def header(name: str) -> KeyFunction:
 def everyone(request: Request) -> str:
     """A key that puts all clients on one counter."""
     return EVERYONE
+
+
+def key_option(key: KeyFunction | None) -> KeyFunction | None:
+    if isinstance(key, str) or key is cast(object, header):
+        raise bad_option(
+            "key", key, 'use a function that takes (request), like header("X-API-Key")'
+        )
+    return optional_callback("key", key, "request")
 
 
 def header_name(option: str, name: object) -> str:

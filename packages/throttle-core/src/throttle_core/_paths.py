@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 from ._errors import ConfigError, bad_option
 
+NO_METHOD = {"ALL", "ANY", "TRUE", "FALSE", "NONE"}
+"""Words that would pass for a method's name, and then never match."""
+
 _WITH_METHOD = re.compile(r"([A-Za-z-]+)\s+(/.*)", re.DOTALL)
 _PLACEHOLDER = re.compile(r"(\{\w+(?::\s*\w+)?\}|<(?:\w+(?:\([^()<>/]*\))?:)?\w+>)")
 _SEVERAL_IN_ONE = re.compile(r"[\x00-\x1f]|[,; ]/")
+_ANY = "[^/]+"
 _TYPED = {
     "int": r"\d++",
     "float": r"\d++(?:\.\d++)?",
@@ -17,6 +21,7 @@ _TYPED = {
 _STRAY = {
     r"\*": 'a * can only end a pattern, as in "/api/*"; write {name} for one segment',
     r"[{}<>]": "write a placeholder as {id}, {id:int} or <int:id>",
+    r"\$$": "text is matched whole and is no regex: drop the $, or pass re.compile(...)",
     r"\?": "the query string is no part of the path; test it with when=",
     r"%[0-9a-fA-F]{2}": "paths are matched after decoding, so write the character itself",
 }
@@ -46,6 +51,8 @@ def parse_path(option: str, given: object) -> PathPattern:
     text, method = given.strip(), None
     if tied := _WITH_METHOD.fullmatch(text):
         method, text = tied[1].upper(), tied[2]
+        if method in NO_METHOD:
+            raise bad_option(option, given, f'for every method, write just "{text[:60]}"')
     if not text.startswith("/"):
         raise bad_option(option, given, f'start it with a slash: "/{text[:60]}"')
     if _SEVERAL_IN_ONE.search(text):
@@ -57,8 +64,8 @@ def parse_path(option: str, given: object) -> PathPattern:
             whole,
             method,
             _leading_segments(tidy(text)),
-            _compile(text),
-            _compile(tidy(text)),
+            _compile(text, exact=True),
+            _compile(tidy(text), exact=False),
         )
     except ConfigError as error:
         raise bad_option(option, given, str(error)) from None
@@ -74,11 +81,13 @@ def _leading_segments(pattern: str) -> tuple[str | None, ...]:
     return tuple(segments)
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
+def _compile(pattern: str, *, exact: bool) -> re.Pattern[str]:
     # Each run is what stands between two placeholders that may span slashes.
     runs = [""]
     spans = []
     for segment in pattern.removesuffix("/*").split("/")[1:]:
+        if segment.startswith(":") and segment[1:].isidentifier():
+            raise ConfigError(f"write the placeholder as {{{segment[1:]}}}")
         pieces = _PLACEHOLDER.split(segment)
         literals = [_literal(text) for text in pieces[::2]]
         placeholders = pieces[1::2]
@@ -92,9 +101,12 @@ def _compile(pattern: str) -> re.Pattern[str]:
         elif len(placeholders) == 1:
             runs[-1] += _one_segment(placeholders[0]) + literals[1]
         elif placeholders:
-            # Taking the first place that each literal fits, for good, rules out backtracking.
-            runs[-1] += "".join(f"(?>[^/]+?{literal})" for literal in literals[1:-1])
-            runs[-1] += "[^/]+" + literals[-1]
+            # Taking the first place that each literal fits, for good, rules out backtracking. It
+            # can be the wrong place for a type, so only the match that may loosen heeds types.
+            kinds = [_one_segment(each) if exact else _ANY for each in placeholders]
+            for kind, literal in zip(kinds[:-1], literals[1:-1], strict=True):
+                runs[-1] += f"(?>{_ANY + '?' if kind == _ANY else kind}{literal})"
+            runs[-1] += kinds[-1] + literals[-1]
     regex = runs[0]
     for span, run in zip(spans[:-1], runs[1:-1], strict=True):
         regex += f"(?>{span}?{run})"
@@ -122,4 +134,4 @@ def _one_segment(placeholder: str) -> str:
     if kind.startswith("any("):
         words = (word.strip(" '\"") for word in kind[4:-1].split(","))
         return f"(?:{'|'.join(map(re.escape, words))})"
-    return _TYPED.get(kind, "[^/]+")
+    return _TYPED.get(kind.partition("(")[0], _ANY)

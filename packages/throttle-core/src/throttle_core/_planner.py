@@ -3,7 +3,7 @@
 from . import _checks as checks
 from ._clients import NOBODY, Client, Clients
 from ._errors import bad_option
-from ._keys import CUSTOM, EVERYONE, PREFLIGHT, Key, SharedKeys, everyone, key_text
+from ._keys import CUSTOM, EVERYONE, PREFLIGHT, Key, SharedKeys, everyone, key_option, key_text
 from ._lists import RequestList
 from ._memo import Memo
 from ._options import LimiterOptions
@@ -21,7 +21,7 @@ class Planner:
         self.enabled = checks.flag("enabled", options["enabled"])
         self._rulebook = rulebook
         self._in_key = keys.client
-        self._key = checks.optional_callback("key", options["key"], "request")
+        self._key = key_option(options["key"])
         self._clients = Clients(
             options["trusted_proxies"], options["forwarded_header"], options["ipv6_prefix"]
         )

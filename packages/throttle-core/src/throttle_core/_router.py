@@ -54,7 +54,10 @@ class Router(Generic[_Item]):
         segments = tidied.split("/")[1:]
         plain = ".." not in segments
         found: dict[int, bool] = {}
-        for position, each in self._candidates(segments):
+        candidates = self._candidates(segments)
+        if path.endswith("\n"):  # It may be all that a placeholder holds.
+            candidates += self._candidates([*segments, "\n"])
+        for position, each in candidates:
             if each.methods is not None and method not in each.methods:
                 continue
             if each.path is None or each.path.exact.fullmatch(path):

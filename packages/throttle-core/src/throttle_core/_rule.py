@@ -8,8 +8,8 @@ from typing import Never
 from . import _checks as checks
 from ._checks import POLICIES_BY_STRICTNESS, StoreErrorPolicy
 from ._errors import bad_option
-from ._keys import KeyFunction, everyone
-from ._paths import PathPattern, parse_path
+from ._keys import KeyFunction, everyone, key_option
+from ._paths import NO_METHOD, PathPattern, parse_path
 from ._rates import Duration, Rate, bare_number, parse_duration, parse_rates
 from ._request import Request
 from ._router import target
@@ -57,11 +57,13 @@ class Rule:
         patterns = _patterns(path)
         self.path = tuple(pattern.given for pattern in patterns)
         self.methods = _methods(methods)
+        if self.methods and patterns and all(pattern.method for pattern in patterns):
+            raise bad_option("methods", methods, "leave it out: each path names its own method")
         self._targets = [target(self.methods, each) for each in patterns] or [
             target(self.methods, None)
         ]
         self.when = checks.optional_callback("when", when, "request")
-        self.key = checks.optional_callback("key", key, "request")
+        self.key = key_option(key)
         self._named = name is not None
         self.name = _name(name, self.methods, [pattern.text for pattern in patterns])
 
@@ -110,8 +112,11 @@ def _patterns(path: object) -> list[PathPattern]:
 
 def _methods(methods: object) -> tuple[str, ...]:
     names = " ".join(map(str, checks.several(methods))).upper().replace(",", " ").split()
-    if methods is not None and not (names and all(map(_METHOD.fullmatch, names))):
-        raise bad_option("methods", methods, 'use "POST" or ["GET", "POST"], or leave it out')
+    sound = names and all(map(_METHOD.fullmatch, names)) and NO_METHOD.isdisjoint(names)
+    if methods is not None and not sound:
+        raise bad_option(
+            "methods", methods, 'use "POST" or ["GET", "POST"], or leave it out for all'
+        )
     return tuple(sorted(set(names)))
 
 
