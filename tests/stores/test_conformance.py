@@ -63,6 +63,20 @@ class NotAtomic(MemoryStore):
         return outcome
 
 
+class NoLockBetweenProcesses(SQLiteStore):
+    def apply(self, batch):
+        outcome = advance(batch, self.get(batch.keys, batch.now))
+        rows = [(key, state, batch.now + ttl) for key, state, ttl in outcome.writes]
+        self._database.run(lambda db: db.executemany("REPLACE INTO states VALUES (?, ?, ?)", rows))
+        return outcome
+
+
+def test_the_suite_catches_a_store_that_processes_can_race(tmp_path):
+    store = NoLockBetweenProcesses(tmp_path / "limits.db")
+    with pytest.raises(AssertionError, match=r"not atomic: racing processes got \d+ past"):
+        StoreConformance().test_is_exact_under_the_processes_that_share_it(store, "prefix-")
+
+
 class ChargesPartOfABatch(MemoryStore):
     def apply(self, batch):
         outcome = advance(batch, self.get(batch.keys, batch.now))

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from secrets import token_hex
 from threading import Barrier
@@ -19,6 +19,8 @@ from .._sliding_window import slide
 from .._store import Store
 from ._clock import FakeClock
 from ._histories import HISTORIES, MINUTE, START, History, play
+
+_RAISED = 255
 
 
 class StoreConformance:
@@ -188,22 +190,43 @@ class StoreConformance:
 
     @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
     def test_survives_a_fork(self, store: Store, prefix: str) -> None:
-        def counts_right(key: str, cost: int) -> bool:
-            passed = [store.apply(_spend(key, cost)).admitted for _ in range(100)]
-            return passed.count(True) == 100 // cost
+        def passed(key: str, cost: int) -> int:
+            return sum(store.apply(_spend(key, cost)).admitted for _ in range(100))
 
         store.apply(_spend(prefix))
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            child = os.fork()
-        if not child:
-            try:
-                os._exit(0 if counts_right(prefix + "child", 3) else 1)
-            finally:
-                os._exit(1)
-        parent_was_right = counts_right(prefix + "parent", 2)
-        assert (os.waitpid(child, 0)[1], parent_was_right) == (0, True), (
+        child = _in_a_child(lambda: passed(prefix + "child", 3))
+        assert (passed(prefix + "parent", 2), child()) == (50, 33), (
             "After a fork the two processes got wrong answers. A child needs its own connection."
         )
+
+    @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
+    def test_is_exact_under_the_processes_that_share_it(self, store: Store, prefix: str) -> None:
+        _in_a_child(lambda: store.apply(_spend(prefix + "seen")).admitted)()
+        is_shared = _used(store, prefix + "seen") == 1
+        batch = _contended(prefix, limit=100)
+        children = [
+            _in_a_child(lambda: sum(store.apply(batch).admitted for _ in range(120)))
+            for _ in range(3)
+        ]
+        _assert_exact(sum(child() for child in children), 100 if is_shared else 300, "processes")
+
+
+def _in_a_child(count: Callable[[], int]) -> Callable[[], int]:
+    """Starts counting in a fork, and returns a function that waits for the result."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if not child:
+        try:
+            os._exit(count())
+        finally:
+            os._exit(_RAISED)
+
+    def result() -> int:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert 0 <= status < _RAISED, "The store raised in a forked process, alone or in a race."
+        return status
+
+    return result
 
 
 class _SlowToRead(list[Change]):
