@@ -129,6 +129,7 @@ def test_a_wsgi_app_is_sent_to_the_other_adapter():
         ThrottleMiddleware(flask.Flask(__name__), limit="1/s")
 
 
+@pytest.mark.filterwarnings("ignore:The `root_path` parameter is deprecated")
 def test_fastapis_own_root_path_is_no_way_round_a_rule():
     api = fastapi.FastAPI(root_path="/api")
     api.get("/login")(lambda: "ok")

@@ -37,7 +37,9 @@ class ThrottleMiddleware:
         self.app = app
         self.limiter = make_limiter(limiter, options)
         # FastAPI(root_path="/api") serves /login at /api/login too, and tells the scope only later.
-        self._root: str = getattr(app, "root_path", "")
+        # Other frameworks use that name for a folder.
+        is_fastapi = any(kind.__name__ == "FastAPI" for kind in type(app).__mro__)
+        self._root: str = getattr(app, "root_path", "") if is_fastapi else ""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
