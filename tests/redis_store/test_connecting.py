@@ -13,6 +13,7 @@ from throttle_redis import RedisStore
 
 from ..support.processes import ROOT, free_port
 from ..support.redis_servers import RedisServer
+from .test_load import reasons_from_200_threads
 
 
 def works(store):
@@ -42,18 +43,30 @@ def test_the_documented_acl_is_enough(server):
     assert works(f"redis://throttle:secret@127.0.0.1:{server.port}")
 
 
-def test_tls(tmp_path, caplog):
+@pytest.fixture
+def tls(tmp_path):
+    """The port of a Redis that speaks TLS, and the file of the authority that vouches for it."""
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "s")
     config = [f"tls-{part}-file {tmp_path}/s" for part in ("cert", "key")]
     with RedisServer(f"tls-port {port}", "tls-auth-clients no", *config):
-        for scheme in ("rediss", "valkeys"):
-            assert works(f"{scheme}://127.0.0.1:{port}?ssl_ca_certs={ca}&timeout=10")
-        own = redis.Redis("127.0.0.1", port, ssl=True, ssl_ca_certs=str(ca))
-        assert works(RedisStore(own, timeout=10))
-        assert not works(f"rediss://127.0.0.1:{port}?timeout=10")
+        yield port, str(ca)
+
+
+def test_tls(tls, caplog):
+    port, ca = tls
+    for scheme in ("rediss", "valkeys"):
+        assert works(f"{scheme}://127.0.0.1:{port}?ssl_ca_certs={ca}&timeout=10")
+    assert works(RedisStore(redis.Redis("127.0.0.1", port, ssl=True, ssl_ca_certs=ca), timeout=10))
+    assert not works(f"rediss://127.0.0.1:{port}?timeout=10")
     assert "CERTIFICATE_VERIFY_FAILED" in caplog.text
+
+
+def test_200_threads_that_all_need_a_tls_handshake_admit_exactly_700(tls):
+    limiter = Limiter(limit="700/hour", store="rediss://127.0.0.1:{}?ssl_ca_certs={}".format(*tls))
+    assert reasons_from_200_threads(limiter) == {"ok": 700, "limited": 1300}
+    limiter.close()
 
 
 @pytest.mark.parametrize("kinds", ["s", "a", "sa"], ids=["sync", "async", "both"])
@@ -94,6 +107,8 @@ def test_a_connection_class_of_the_users_own_is_used_and_has_no_async_twin(serve
         ("redis://:hunter2@cache?timeout=0", "above 0"),
         ("redis://:hunter2@cache?ssl_cert_reqs=none", "start the URL with rediss://"),
         ("rediss://:hunter2@cache?ssl_cert_reqs=maybe", "bad option"),
+        ("rediss://:hunter2@cache?ssl_keyfile=key.pem", "needs ssl_certfile"),
+        ("rediss://:hunter2@cache?ssl_ca_certs=absent.pem", "there is no such file"),
         ("redis://:hunter2@a,b", "redis+cluster://"),
         ("redis+cluster://:hunter2@a,b/1", "only database 0"),
         ("redis+sentinel://:hunter2@a,b", "name the service"),

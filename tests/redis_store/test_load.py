@@ -52,7 +52,7 @@ def test_concurrent_calls_go_out_together(limiter, server):
     assert server.admin.info()["total_reads_processed"] < 10
 
 
-def test_200_threads_admit_exactly_700(limiter):
+def reasons_from_200_threads(limiter):
     start = Barrier(200)
 
     def race(_):
@@ -60,8 +60,19 @@ def test_200_threads_admit_exactly_700(limiter):
         return [limiter.decide(REQUEST, 0).reason for _ in range(10)]
 
     with ThreadPoolExecutor(200) as threads:
-        reasons = sum(map(Counter, threads.map(race, range(200))), Counter())
-    assert reasons == {"ok": 700, "limited": 1300}
+        return sum(map(Counter, threads.map(race, range(200))), Counter())
+
+
+def test_200_threads_admit_exactly_700(limiter):
+    assert reasons_from_200_threads(limiter) == {"ok": 700, "limited": 1300}
+
+
+def test_threads_that_wait_to_connect_to_a_frozen_redis_fail_together(limiter, server):
+    server.admin.config_resetstat()
+    with server.frozen():
+        assert reasons_from_200_threads(limiter) == {"store_error": 2000}
+    # One after another, each would have made a connection and waited out the timeout.
+    assert server.admin.info()["total_connections_received"] < 20
 
 
 def test_a_flood_costs_a_handful_of_calls_and_its_headers_stay_true(limiter, server):

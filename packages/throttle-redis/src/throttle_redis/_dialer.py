@@ -5,6 +5,7 @@ client is set up for other work. So the store takes only settings from a client,
 """
 
 import inspect
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +75,12 @@ def dialer(connection_class: type, options: Mapping[str, Any]) -> Dialer:
         for name, value in options.items()
         if value is not None and (name in _KEPT or name in special or name.startswith("ssl_"))
     }
+    # redis-py would find these out only at the first request.
+    if "ssl_keyfile" in settings and "ssl_certfile" not in settings:
+        raise ConfigError("ssl_keyfile needs ssl_certfile, the certificate that goes with it")
+    for name in ("ssl_keyfile", "ssl_certfile", "ssl_ca_certs"):
+        if name in settings and not os.path.isfile(settings[name]):
+            raise ConfigError(f"{name}={settings[name]!r}: there is no such file")
     return Dialer(connection_class, settings)
 
 
