@@ -145,7 +145,7 @@ def test_a_slot_that_moves_under_load_loses_no_count(own_cluster, limit):
     limiter.close()
 
 
-def test_a_frozen_node_fails_only_its_own_clients(open_site, own_cluster, clock):
+def test_a_frozen_node_fails_only_its_own_clients(open_site, own_cluster, clock, caplog):
     site = open_site(limit="2/hour", store=cluster_url(own_cluster), key=lambda r: r.query)
     homes = {}
     for number in range(20):
@@ -153,7 +153,20 @@ def test_a_frozen_node_fails_only_its_own_clients(open_site, own_cluster, clock)
         (home,) = [n for n, keys in enumerate(keys_by_node(own_cluster, site)) if keys]
         homes[home] = str(number)
         site.call("clear")
+    own_cluster[0].admin.config_resetstat()
     with own_cluster[0].frozen():
-        figures = [site.get(query=homes[home]).figures for home in (0, 1, 2)]
-    assert figures == [None, (2, 1, 3600), (2, 1, 3600)]
+        assert {site.get(query=homes[0]).figures for _ in range(20)} == {None}
+        assert [site.get(query=homes[home]).figures for home in (1, 2)] == [(2, 1, 3600)] * 2
+    clock.advance(1)
     assert site.get(query=homes[0]).figures is not None
+    # Three requests waited, the first on the connection that it had; and one has just connected.
+    assert own_cluster[0].admin.info()["total_connections_received"] == 3
+    assert [message.startswith("Part of the") for message in caplog.messages] == [True]
+
+
+def test_a_cluster_that_is_all_down_opens_the_breaker(open_site, own_cluster, caplog):
+    site = open_site(limit="9/hour", store=cluster_url(own_cluster) + "?timeout=0.05")
+    wait_until(lambda: site.call("clear"), "the map of slots")
+    with own_cluster[0].frozen(), own_cluster[1].frozen(), own_cluster[2].frozen():
+        assert {site.get(ip=f"203.0.113.{number}").status for number in range(40)} == {200}
+    assert caplog.messages[-1].startswith("The rate-limit store is down")

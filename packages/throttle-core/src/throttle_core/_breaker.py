@@ -27,6 +27,7 @@ class Breaker:
         self._pause = _PROBE_EVERY
         self._down_since = 0
         self._logged_at: int | None = None
+        self._part_logged_at = float("-inf")
         self._outages_logged: deque[int] = deque(maxlen=_OUTAGES_LOGGED_IN_THAT_TIME)
 
     def attempt(self, now: int) -> "Attempt | None":
@@ -49,6 +50,9 @@ class Breaker:
             log.warning("The rate-limit store is back after %d s.", self._seconds_down(now))
 
     def failed(self, error: StoreError, now: int) -> None:
+        if error.partial:
+            self._log_partial_failure(error, now)
+            return
         with self._lock:
             self._failures += 1
             # Or with a long timeout the next probe would be due as soon as this one had failed.
@@ -67,6 +71,16 @@ class Breaker:
         else:
             seconds = self._seconds_down(now)
             log.warning("The rate-limit store is still down after %d s: %s", seconds, cause)
+
+    def _log_partial_failure(self, error: StoreError, now: int) -> None:
+        with self._lock:
+            if abs(now - self._part_logged_at) < _REMIND_EVERY:
+                return
+            self._part_logged_at = now
+        log.warning(
+            "Part of the rate-limit store is down, so on_store_error applies to some clients: %s",
+            self._printable(str(error)),
+        )
 
     def _time_to_log(self, now: int) -> bool:
         if self._logged_at is not None:

@@ -13,13 +13,16 @@ class StoreError(Exception):
     """A store could not do what it was asked. The limiter then follows `on_store_error`.
 
     After a timeout, `waited` is its length in seconds, and the limiter spaces its probes by it.
+    `partial` says that other keys still work, so that the breaker stays closed for them.
     """
 
     waited = 0.0
+    partial = False
 
-    def __init__(self, *message: object, waited: float = 0.0) -> None:
+    def __init__(self, *message: object, waited: float = 0.0, partial: bool = False) -> None:
         super().__init__(*message)
         self.waited = waited
+        self.partial = partial
 
 
 def brief(value: object) -> str:

@@ -7,9 +7,10 @@ import redis.asyncio
 
 from throttle_core import ConfigError
 
+from ._cluster import Cluster
 from ._dialer import Dialers, dialer, unmanaged
 from ._steps import Node
-from ._topology import Cluster, OneServer, Sentinel, Topology
+from ._topology import OneServer, Sentinel, Topology
 
 
 def is_async(client: object) -> bool:

@@ -21,10 +21,10 @@ def apply(topology: Topology, batch: Batch) -> Steps[Outcome]:
     return (yield from _apply_shard_by_shard(topology, batch, shards))
 
 
-def get(topology: Topology, keys: Sequence[str]) -> Steps[list[bytes | None]]:
+def get(topology: Topology, keys: Sequence[str], now: int) -> Steps[list[bytes | None]]:
     states: dict[str, bytes | None] = {}
     for shard in topology.shards(keys):
-        found = yield from topology.send(shard[0], command(b"MGET", *map(str.encode, shard)))
+        found = yield from topology.send(shard[0], command(b"MGET", *map(str.encode, shard)), now)
         states.update(zip(shard, found, strict=True))
     return [states[key] for key in keys]
 
@@ -47,10 +47,10 @@ def clear(topology: Topology, prefix: str) -> Steps[None]:
 
 def _run_script(topology: Topology, batch: Batch) -> Steps[list[bytes | None]]:
     try:
-        reply = yield from topology.send(batch.keys[0], script_call(BY_HASH, batch))
+        reply = yield from topology.send(batch.keys[0], script_call(BY_HASH, batch), batch.now)
     except NoScriptError:
         # Nothing ran, so this is no resend. EVAL also puts the script back in the cache.
-        reply = yield from topology.send(batch.keys[0], script_call(IN_FULL, batch))
+        reply = yield from topology.send(batch.keys[0], script_call(IN_FULL, batch), batch.now)
     return states_in(reply)
 
 

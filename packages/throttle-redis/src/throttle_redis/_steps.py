@@ -51,6 +51,11 @@ def blame(error: Exception, step: Call | float) -> Exception:
     return error
 
 
+def partial_if(others_work: bool, error: Exception) -> Exception:
+    vars(error)["partial"] = others_work
+    return error
+
+
 def store_error(error: Exception, last_step: Call | float, timeout: float) -> StoreError:
     """Name the server, and say plainly what an operator has to mend."""
     step = vars(error).get("step", last_step)
@@ -69,4 +74,5 @@ def store_error(error: Exception, last_step: Call | float, timeout: float) -> St
     elif isinstance(error, exceptions.AskError):
         hint = "it is part of a cluster, so the URL should start with redis+cluster://"
     message = ": ".join(filter(None, [f"Redis at {node}", hint, str(error)]))
-    return StoreError(message, waited=timeout if isinstance(error, exceptions.TimeoutError) else 0)
+    waited = timeout if isinstance(error, exceptions.TimeoutError) else 0
+    return StoreError(message, waited=waited, partial=vars(error).get("partial", False))

@@ -53,7 +53,7 @@ class RedisStore:
         return self._blocking.run(operations.apply(self._topology, batch))
 
     def get(self, keys: Sequence[str], now: int) -> list[bytes | None]:
-        return self._blocking.run(operations.get(self._topology, keys))
+        return self._blocking.run(operations.get(self._topology, keys, now))
 
     def delete(self, keys: Sequence[str]) -> None:
         self._blocking.run(operations.delete(self._topology, keys))
@@ -68,7 +68,7 @@ class RedisStore:
         return await self._awaiting.run(operations.apply(self._topology, batch))
 
     async def aget(self, keys: Sequence[str], now: int) -> list[bytes | None]:
-        return await self._awaiting.run(operations.get(self._topology, keys))
+        return await self._awaiting.run(operations.get(self._topology, keys, now))
 
     async def adelete(self, keys: Sequence[str]) -> None:
         await self._awaiting.run(operations.delete(self._topology, keys))

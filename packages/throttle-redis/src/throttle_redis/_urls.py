@@ -11,9 +11,10 @@ from redis.connection import parse_url
 from throttle_core import ConfigError
 
 from ._clients import address
+from ._cluster import Cluster
 from ._dialer import Dialers, dialer, parameters
 from ._steps import Node
-from ._topology import Cluster, OneServer, Sentinel, Topology
+from ._topology import OneServer, Sentinel, Topology
 
 SCHEME = re.compile(r"(?:(?:redis|valkey)(s?)(?:\+(cluster|sentinel))?|(unix))://", re.IGNORECASE)
 _DEFAULT_TIMEOUT = 0.25

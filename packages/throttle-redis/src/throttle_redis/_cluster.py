@@ -1,0 +1,99 @@
+"""Which node of a Redis Cluster holds a key, as slots move and nodes fail."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any
+
+from redis import exceptions
+from redis.crc import key_slot
+
+from ._node_health import NodeHealth
+from ._steps import Call, Node, Steps, blame, command, partial_if
+from ._topology import Discovered
+
+AddressRemap = Callable[[tuple[str, int]], tuple[str, int]]
+
+_ASKING = command(b"ASKING")
+_MAX_REDIRECTS = 8
+_PAUSE = 0.005
+
+
+class Cluster(Discovered):
+    def __init__(self, seeds: list[Node], timeout: float, remap: AddressRemap | None = None):
+        super().__init__(seeds, command(b"CLUSTER", b"SLOTS"), trusted_for=float("inf"))
+        self._seeds = seeds
+        self._timeout = timeout
+        self._health = NodeHealth(timeout)
+        self._remap = remap or (lambda address: address)
+        self._ranges: list[tuple[int, Node]] = []
+
+    def __str__(self) -> str:
+        return f"the cluster at {', '.join(map(str, self._seeds))}"
+
+    def shards(self, keys: Sequence[str]) -> Sequence[Sequence[str]]:
+        by_slot: dict[int, list[str]] = {}
+        for key in keys:
+            by_slot.setdefault(key_slot(key.encode()), []).append(key)
+        return list(by_slot.values())
+
+    def send(self, key: str, packed: bytes, now: int | None = None) -> Steps[Any]:
+        yield from self._keep_current()
+        slot = key_slot(key.encode())
+        node, asking, redirects = self._owner(slot), False, 0
+        deadline = monotonic() + self._timeout
+        while True:
+            try:
+                call = (node, _ASKING + packed, 2) if asking else (node, packed, 1)
+                return (yield from self._call(call, now))
+            except exceptions.AskError as redirect:
+                redirects += 1
+                if redirects > _MAX_REDIRECTS:
+                    raise exceptions.ResponseError("the nodes disagree on a slot") from None
+                node = self._node(redirect.host, redirect.port, node)
+                asking = not isinstance(redirect, exceptions.MovedError)
+                if not asking:
+                    self._doubt()
+            except exceptions.TryAgainError as error:
+                # The slot is being moved, and this command's keys are not all on one side yet.
+                if monotonic() >= deadline:
+                    raise partial_if(True, error) from None
+                yield _PAUSE
+                node, asking, redirects = self._owner(slot), False, 0
+            except exceptions.ClusterDownError:
+                self._doubt()
+                raise
+
+    def _call(self, call: Call, now: int | None) -> Steps[Any]:
+        """With no `now` it is an operator's call, which is always tried."""
+        node, health = call[0], self._health
+        if now is not None and not health.lets_through(node, now):
+            resting = blame(exceptions.ConnectionError("it is not answering"), call)
+            raise partial_if(health.any_well(self._primaries), resting)
+        try:
+            reply = yield call
+        except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
+            health.failed(node, now or 0)
+            self._informants = sorted(self._informants, key=node.__eq__)
+            self._doubt()
+            raise partial_if(health.any_well(self._primaries), error) from None
+        health.answered(node)
+        return reply
+
+    def _owner(self, slot: int) -> Node:
+        ranges = self._ranges
+        return ranges[bisect_right(ranges, slot, key=lambda each: each[0]) - 1][1]
+
+    def _node(self, host: str | None, port: int, told_by: Node) -> Node:
+        # A node that does not know its own address leaves it out.
+        return Node(*self._remap((host, port))) if host else Node(told_by.host, port)
+
+    def _learn(self, informant: Node, answer: Any) -> None:
+        if not answer:
+            raise exceptions.ResponseError("the cluster has no slots assigned")
+        self._ranges = sorted(
+            (first, self._node(owner[0] and owner[0].decode(), owner[1], informant))
+            for first, _last, owner, *_replicas in answer
+        )
+        self._primaries = list(dict.fromkeys(node for _, node in self._ranges))
+        self._informants = list(dict.fromkeys([informant, *self._primaries, *self._seeds]))
