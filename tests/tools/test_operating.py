@@ -7,6 +7,7 @@ import pytest
 from throttle_core import RequestInfo
 
 from ..support.processes import free_port
+from ..support.redis_servers import RedisServer
 
 SITE = """
     EMAIL = Rule("3 per 30 minutes", name="email")
@@ -54,7 +55,10 @@ def test_a_store_that_does_not_answer_exits_1_and_hides_its_password(throttle, s
     ("source", "attribute"),
     [
         ("app = flask.Flask('a'); app.wsgi_app = wrap(app.wsgi_app, limit='7/day')", "app"),
-        ("def make(): return wrap(fastapi.FastAPI(), limit='7/day')", "make()"),
+        (
+            "def make(n, per): return wrap(fastapi.FastAPI(), limit=f'{n}/{per}')",
+            "make(7, per='day')",
+        ),
         ("app = fastapi.FastAPI(); app.add_middleware(Asgi, limit='7/day')", "app"),
         ("app = fastapi.FastAPI(); app.add_middleware(Asgi, Limiter(limit='7/day'))", "app"),
         (
@@ -115,3 +119,24 @@ def test_a_rule_by_reference_and_a_key_that_is_an_address(throttle, site):
 )
 def test_a_mistake_is_one_line(throttle, site, command, said):
     assert said in throttle(command[0], site("memory://")[0], *command[1:]).complaint
+
+
+def test_a_store_that_reads_but_cannot_count_does_not_pass(throttle, site):
+    with RedisServer() as server:
+        name, _ = site(server.url)
+        assert (throttle("rules", name).code, server.admin.keys()) == (0, [])
+        server.admin.config_set("maxmemory", 1)
+        assert "out of memory" in throttle("rules", name).complaint
+
+
+def test_a_reset_that_found_nothing_says_so(throttle, site):
+    name, live = site()
+    live.limiter.hit(live.EMAIL, RequestInfo(remote_addr=CLIENT))
+    last = throttle("reset", name, "site_under_test:EMAIL", CLIENT).rows[-1]
+    assert last == "Nothing is counted for this key. If it is an address, add --address."
+
+
+def test_a_callback_that_raises_is_placed(throttle, app):
+    module = app("limiter = Limiter(limit='1/s', key=lambda request: request.raw['user'])")
+    complaint = throttle("explain", f"{module}:limiter", "GET", "/").complaint
+    assert complaint == "throttle: <lambda> at site_under_test.py:2 raised KeyError: 'user'"

@@ -81,7 +81,18 @@ def test_how_a_log_was_saved_changes_nothing(replay, saved):
         line(request="\\x16\\x03\\x01\\x00", status=400),
         line().replace("- -", "- first last"),
         line().replace("09:00:00 +0000", "04:00:00 -0500"),
-        "site.example:443 " + line(),
+        *[
+            prefix + line()
+            for prefix in (
+                "site.example:443 ",
+                "site.example ",
+                "web-1  | ",
+                "Mar 02 09:03:11 web1 gunicorn[812]: ",
+                "2026-03-02T09:00:00.1Z ",
+                "/var/log/nginx/access.log.1:",
+            )
+        ],
+        line(client="198.51.100.7, 10.0.0.1"),
         line(client="::ffff:198.51.100.7"),
         line(client="10.0.0.1", end=' "-" "agent" "203.0.113.1, 198.51.100.7"'),
         line(client="unix:", end=' "-" "agent" "198.51.100.7"'),
@@ -118,8 +129,9 @@ def test_caddys_json(replay, app):
         ])
     """)
     log = [caddy("a"), '{"msg": "serving"}\n', caddy("a"), caddy("b"), '{"a":' * 9999 + "\n"]
+    log.append(caddy("a").replace("{", '{"logger": "http.log.error.log0", ', 1))
     summary = replay(log, "--app", f"{module}:limiter")
-    assert (totals(summary), by_rule(summary)) == ((3, 1, 1, 2), {"key": (3, 1), "token": (0, 0)})
+    assert (totals(summary), by_rule(summary)) == ((3, 1, 1, 3), {"key": (3, 1), "token": (0, 0)})
 
 
 @pytest.mark.parametrize(
@@ -131,6 +143,7 @@ def test_caddys_json(replay, app):
         f"{START}.0",
         "2026-03-02T10:00:00+01:00",
         "2026-03-02 09:00:00",
+        "2026/03/02 09:00:00",
         "02/Mar/2026:09:00:00 +0000",
     ],
 )
@@ -143,6 +156,14 @@ def test_other_json_through_a_field_mapping(replay, app, time):
     assert (totals(summary), summary["first"]) == ((2, 1, 1, 0), START)
 
 
+def test_a_field_that_no_line_has_is_named(replay, throttle):
+    log = b'{"ts": 1, "ip": "a", "status": 401}'
+    notes = replay(log, "--field", "client=ip", "--field", "status=code")["notes"]
+    assert notes == ["--field names 'code', which no JSON line has."]
+    result = throttle("replay", "-", "--limit", "1/s", "--field", "client=addr", stdin=log)
+    assert "--field names 'addr'" in result.complaint
+
+
 def test_rotated_files_in_any_order_and_lines_out_of_order(throttle, replay):
     seconds = list(range(0, 1800, 10))
     Path("access.log.1.gz").write_bytes(gzip.compress("".join(map(line, seconds[:90])).encode()))
@@ -152,7 +173,7 @@ def test_rotated_files_in_any_order_and_lines_out_of_order(throttle, replay):
     expected = replay(list(map(line, seconds)))
     for names in (
         ["access.log", "access.log.1.gz"],
-        ["access.log.1.gz", "empty.log", "access.log"],
+        ["access.log.1.gz", "empty.log", "access.log", "./access.log"],
     ):
         assert throttle("replay", *names, "--limit", "2/minute", "--json").json == expected
 
@@ -233,6 +254,8 @@ def test_text_from_a_log_stays_text_and_fits_80_columns(throttle):
     [
         (["good.log"], "give either --limit RATE or --app APP"),
         (["good.log", "--limit", "5/fortnight"], "cannot read '5/fortnight'"),
+        (["good.log", "--limit", "10"], "add the period, like 10/minute"),
+        (["good.log", "--app", "sys:exit(0)"], "cannot load sys:exit(0): SystemExit"),
         (["good.log", "--limt", "5/s"], "--limit"),
         (["good.log", "--limit", "5/s", "--field", "ip=a"], "write NAME=KEY"),
         (["good.log", "--app", "app.py"], "not module:attribute"),
@@ -243,7 +266,7 @@ def test_text_from_a_log_stays_text_and_fits_80_columns(throttle):
         (["cut.gz", "--limit", "5/s"], "cannot read cut.gz: Compressed file ended"),
         (
             ["good.log", "notes.txt", "--limit", "5/s"],
-            "no line of notes.txt is in Common or Combined",
+            "notes.txt can be read: use Common or Combined",
         ),
         (["-", "--limit", "5/s"], "the log is empty"),
     ],

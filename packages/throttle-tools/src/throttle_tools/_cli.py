@@ -3,8 +3,10 @@
 import json
 import logging
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import click
 from rich.progress import Progress
@@ -64,6 +66,8 @@ def replay(
     """
     if bool(limits) == bool(app):
         raise click.UsageError("give either --limit RATE or --app APP")
+    for rate in filter(str.isdecimal, map(str.strip, limits)):
+        raise click.UsageError(f"--limit {rate}: add the period, like {rate}/minute")
     limiters = {app: load_limiter(app)} if app else {r.strip(): Limiter(limit=r) for r in limits}
     run = Replay(limiters)
     logging.disable(logging.WARNING)  # Or a dry run would write a line for each refusal.
@@ -146,8 +150,10 @@ def main() -> int:
         return _complain(str(error), 1)
     except click.Abort:
         return 130
-    except Exception as error:  # Most likely from one of the app's callbacks.
-        return _complain(f"{type(error).__name__}: {error}", 1)
+    except Exception as error:  # Most likely from one of the app's callbacks, so say where.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{place.name} at {Path(place.filename).name}:{place.lineno}"
+        return _complain(f"{where} raised {type(error).__name__}: {error}", 1)
     return 0
 
 

@@ -17,11 +17,11 @@ FORMATS = "Common or Combined Log Format, or JSON Lines (Caddy's, or others with
 
 # A quote in the request is escaped, unless an old server wrote it.
 _COMMON = re.compile(
-    r"(?:\S+:\d+ (?=\S+ \S+ \S+ \[))?"  # Apache's vhost_combined starts with the site.
-    r"(\S++)\s.*?\[(\d\d/\w\w\w/\d{4}:\d\d:\d\d:\d\d [+-]\d{4})\]\s++"
+    r"(.*?)\[(\d\d/\w\w\w/\d{4}:\d\d:\d\d:\d\d [+-]\d{4})\]\s++"
     r'"((?:[^"\\]++|\\.|"(?!\s+\d{3}\s))*+)"\s++(\d{3}|-)\s++\S++(.*)',
     re.ASCII,
 )
+_GREPS_PREFIX = re.compile(r"\A[\w./-]{0,200}[._]log[\w.-]{0,50}:(?=\S)")
 _QUOTED = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 _QUOTED_HEADERS = ("referer", "user-agent", "x-forwarded-for")
 _ESCAPE = re.compile(r'\\(?:x([0-9A-Fa-f]{2})|(["\\]))')
@@ -45,9 +45,12 @@ class Parser:
     def __init__(self, mappings: tuple[str, ...] = ()) -> None:
         self._fields = dict(_CADDY_FIELDS)
         self._header_fields: dict[str, str] = {}
+        self.unseen_keys: set[str] = set()
+        """Those named by --field that no line has had so far."""
         for mapping in mappings:
             name, _, key = (part.strip() for part in mapping.partition("="))
             name = name.lower()
+            self.unseen_keys.add(key)
             if key and name.startswith("header."):
                 self._header_fields[name.removeprefix("header.")] = key
             elif key and name in _CADDY_FIELDS:
@@ -69,7 +72,10 @@ class Parser:
             name: next((v for key in keys if (v := _look_up(record, key)) is not None), None)
             for name, keys in self._fields.items()
         }
-        if not isinstance(peer := found["client"], str):
+        self.unseen_keys -= {key for key in self.unseen_keys if _look_up(record, key) is not None}
+        # Caddy writes a request that failed twice: as an error, and as an access.
+        is_error = str(record.get("logger")).startswith("http.log.error")
+        if is_error or not isinstance(peer := found["client"], str):
             return None
         method, target = _request_line(str(found["request"] or "GET /"))
         given = found["headers"] if isinstance(found["headers"], dict) else {}
@@ -107,7 +113,8 @@ def headers_in(line_end: str) -> Mapping[str, str]:
 def _from_common(line: str) -> Entry | None:
     if not (match := _COMMON.match(line)):
         return None
-    peer, time, request, status, end = match.groups()
+    start, time, request, status, end = match.groups()
+    *forwarded, peer = _hosts(start)
     method, target = _request_line(request)
     return (
         _common_time(time),
@@ -115,8 +122,22 @@ def _from_common(line: str) -> Entry | None:
         method,
         target,
         200 if status == "-" else int(status),
-        end,
+        {**headers_in(end), "x-forwarded-for": ",".join(forwarded)} if forwarded else end,
     )
+
+
+def _hosts(start: str) -> tuple[str, ...]:
+    """From "host ident user". A site's name, or docker's or syslog's prefix, may stand before."""
+    if ":" in start:
+        start = _GREPS_PREFIX.sub("", start)
+    words = start.replace(", ", ",").split()
+    if words == ["-", "-"]:
+        return ("",)  # gunicorn, on a unix socket
+    if len(words) == 3 or (len(words) > 3 and words[-2] == "-"):
+        return tuple(words[-3].split(","))
+    if len(words) > 3 and words[1] == "-":
+        return (words[0],)  # The user's name has spaces.
+    raise ValueError(start)
 
 
 def _request_line(request: str) -> tuple[str, str]:
@@ -137,9 +158,9 @@ def _any_time(value: Any) -> float:
     try:
         seconds = float(value)
     except ValueError:
-        if "/" in value:
+        if value.strip("[ ")[2:3] == "/":
             return _common_time(value.strip("[] "))
-        moment = datetime.fromisoformat(value.strip())
+        moment = datetime.fromisoformat(value.strip().replace("/", "-"))
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     else:
         # Since 1973 a time in ms, µs or ns has been too large to be one in seconds.

@@ -1,5 +1,6 @@
 """Finding the limiter behind `module:attribute`."""
 
+import ast
 import importlib
 import os
 import sys
@@ -21,7 +22,7 @@ def load_limiter(reference: str) -> Limiter:
             return found
         for added in getattr(found, "user_middleware", ()):
             # Starlette's add_middleware() keeps the arguments, and makes nothing until a request.
-            if added.cls.__name__ == "ThrottleMiddleware":
+            if "ThrottleMiddleware" in [k.__name__ for k in getattr(added.cls, "__mro__", ())]:
                 options = dict(added.kwargs)
                 return make_limiter(options.pop("limiter", *added.args or [None]), options)  # type: ignore[arg-type]
         inner = (getattr(found, name, None) for name in ("limiter", "wsgi_app", "app"))
@@ -50,8 +51,15 @@ def _load(reference: str) -> Any:
         sys.path.insert(0, os.getcwd())
     try:
         with redirect_stdout(sys.stderr):  # What an app prints must not get into --json.
-            names = attribute.removesuffix("()").split(".")
-            found: Any = reduce(getattr, names, importlib.import_module(module))
-            return found() if attribute.endswith("()") else found
-    except Exception as error:
+            path, called, arguments = attribute.partition("(")
+            found: Any = reduce(getattr, path.split("."), importlib.import_module(module))
+            return _call(found, arguments) if called else found
+    except (Exception, SystemExit) as error:
         raise ClickException(f"cannot load {reference}: {type(error).__name__}: {error}") from None
+
+
+def _call(factory: Any, arguments: str) -> Any:
+    """With literal arguments only, as gunicorn does."""
+    call: Any = ast.parse(f"factory({arguments}", mode="eval").body
+    keywords = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+    return factory(*map(ast.literal_eval, call.args), **keywords)

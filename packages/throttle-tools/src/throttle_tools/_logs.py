@@ -3,6 +3,7 @@
 import gzip
 import heapq
 import io
+import os
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
@@ -26,7 +27,7 @@ class Logs(ExitStack):
     def __init__(self, names: Sequence[str], parser: Parser) -> None:
         super().__init__()
         # Sorted, so that the order given cannot even break a tie.
-        self._names = sorted(set(names))
+        self._names = sorted({os.path.abspath(name): name for name in names}.values())
         self._parser = parser
         self._files: list[BinaryIO] = []
         self.skipped = 0
@@ -40,6 +41,10 @@ class Logs(ExitStack):
 
     def bytes_read(self) -> int:
         return sum(file.tell() for file in self._files if file.seekable())
+
+    def mistyped_fields(self) -> str:
+        keys = ", ".join(map(repr, sorted(self._parser.unseen_keys)))
+        return keys and f"--field names {keys}, which no JSON line has"
 
     def __iter__(self) -> Iterator[tuple[float, Entry]]:
         """Each entry, after the time at which to replay it."""
@@ -80,7 +85,8 @@ class Logs(ExitStack):
             cause = getattr(error, "strerror", None) or error
             raise ClickException(f"cannot read {label}: {cause}") from None
         if first_skipped and not any_read:
-            raise ClickException(f"no line of {label} is in {FORMATS}; {first_skipped}")
+            cause = self.mistyped_fields() or f"use {FORMATS}, as UTF-8 text or a .gz file"
+            raise ClickException(f"no line of {label} can be read: {cause}; {first_skipped}")
 
     def _lines(self, name: str) -> Iterator[str | None]:
         """None stands for a line that is too long."""

@@ -8,7 +8,16 @@ from typing import Any
 
 from click import ClickException
 
-from throttle_core import Decision, Limiter, MemoryStore, RequestInfo, Rule, StoreError
+from throttle_core import (
+    Batch,
+    Change,
+    Decision,
+    Limiter,
+    MemoryStore,
+    RequestInfo,
+    Rule,
+    StoreError,
+)
 
 from ._terminal import rate, say, table
 
@@ -19,7 +28,7 @@ def show_rules(limiter: Limiter) -> None:
     options = limiter.options
     if not limiter.enabled:
         say("The limiter is switched off: enabled=False.", "yellow")
-    failure = _failure(limiter)
+    failure = _failure(limiter, writing=True)
     say(f"Store: {_store_name(limiter)} ({'does not answer' if failure else 'answers'})")
     say(f"Namespace: {options['namespace']}; on_store_error: {options['on_store_error']}")
     proxies = options["trusted_proxies"]
@@ -54,22 +63,36 @@ def explain(limiter: Limiter, request: RequestInfo) -> None:
         say("These are not live counts: a memory store keeps those in the app's process.", "yellow")
 
 
-def status(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> None:
+def status(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> bool:
+    """Whether anything is counted for this client."""
     _need_live_store(limiter)
-    # A limiter that is switched off still holds counts.
-    limiter.enabled = True
+    if callable(rule.limit) and isinstance(key, str):
+        raise ClickException(
+            f"rule {rule.name!r} computes its limit from the request: add --address if it counts "
+            "by address, or give module:attribute of a Rule with the same name and a fixed limit"
+        )
+    limiter.enabled = True  # One that is switched off still holds counts.
     decision = asyncio.run(limiter.apeek(rule, key, cost=1 if callable(rule.cost) else None))
     if decision.degraded:
         raise ClickException("the store stopped answering")
     _show(decision)
+    if decision and all(quota.remaining == quota.limit for quota in decision.quotas):
+        by_address = rule in limiter.rules and not limiter.options["key"]
+        may_be_address = isinstance(key, str) and not (rule.key or by_address)
+        hint = " If it is an address, add --address." if may_be_address else ""
+        say()
+        say(f"Nothing is counted for this key.{hint}", "yellow")
+        return False
+    return True
 
 
 def reset(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> None:
-    status(limiter, rule, key)
+    was_counted = status(limiter, rule, key)
     if not asyncio.run(limiter.areset(rule, key)):
         raise ClickException("the store did not take the reset")
-    say()
-    say("That is now reset. Running servers let the client in within a second.", "bold")
+    if was_counted:
+        say()
+        say("That is now reset. Running servers let the client in within a second.", "bold")
 
 
 def _show(decision: Decision) -> None:
@@ -100,10 +123,18 @@ def _need_live_store(limiter: Limiter) -> None:
         raise ClickException(f"the store does not answer: {failure}")
 
 
-def _failure(limiter: Limiter) -> str:
-    key = f"{limiter.options['namespace'].strip()}:probe"
+def _failure(limiter: Limiter, *, writing: bool = False) -> str:
+    keys = [f"{limiter.options['namespace'].strip()}:probe"]
+    now = round(limiter.clock() * 1000)
+
+    async def probe() -> None:
+        await limiter.store.aget(keys, now)
+        if writing:  # A replica, or a Redis that is full, reads but cannot count.
+            await limiter.store.aapply(Batch(keys, [Change("spend", "probe", 1, 1000, 1)], now))
+            await limiter.store.adelete(keys)
+
     try:
-        asyncio.run(limiter.store.aget([key], round(limiter.clock() * 1000)))
+        asyncio.run(probe())
     except StoreError as error:
         return _without_password(str(error)) or "StoreError"
     return ""

@@ -70,6 +70,8 @@ def _notes_on_the_log(logs: Logs) -> list[str]:
         notes.append(
             f"Skipped {counted(logs.skipped, 'unreadable line')}, from {logs.first_skipped}"
         )
+    if mistyped := logs.mistyped_fields():
+        notes.append(f"{mistyped}.")
     if logs.late:
         notes.append(
             f"Replayed {counted(logs.late, 'line')} late, being too far out of order, which can "
