@@ -7,7 +7,7 @@ from typing import Any
 
 from ._dialer import Dialers
 from ._pipe import Pipe
-from ._steps import FAILURES, Node, Result, Steps, blame, store_error
+from ._steps import FAILURES, Call, Node, Result, Steps, blame, store_error
 
 _Place = tuple[int, asyncio.AbstractEventLoop]
 
@@ -21,6 +21,7 @@ class AwaitingDriver:
     async def run(self, steps: Steps[Result]) -> Result:
         place = os.getpid(), asyncio.get_running_loop()
         pipes = self._places[place][0] if place in self._places else await self._move_in(place)
+        step: Call | float = 0.0
         try:
             step = next(steps)
             while True:

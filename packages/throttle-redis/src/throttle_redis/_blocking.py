@@ -9,7 +9,7 @@ from redis import exceptions
 
 from ._dialer import Dialers
 from ._pool import Pool
-from ._steps import FAILURES, Node, Result, Steps, blame, store_error
+from ._steps import FAILURES, Call, Node, Result, Steps, blame, store_error
 
 
 class BlockingDriver:
@@ -22,6 +22,7 @@ class BlockingDriver:
     def run(self, steps: Steps[Result]) -> Result:
         if self._pid != os.getpid():
             self._pools, self._pid = {}, os.getpid()  # Those were the parent's.
+        step: Call | float = 0.0
         try:
             step = next(steps)
             while True:
