@@ -78,6 +78,7 @@ def _cases(redis: str, sqlite: str, loop: asyncio.Runner) -> Cases:
     return {
         "WSGI, memory": wsgi(**flask_apps(apps.MEMORY)),
         "WSGI, memory, behind a proxy": wsgi(proxied=True, throttle=apps.throttle_flask()),
+        "WSGI, memory, a `key` function": wsgi(throttle=apps.throttle_flask(key=lambda r: r.ip)),
         "ASGI, memory": asgi(**starlette_apps(apps.MEMORY), **fixed_window),
         "WSGI, Redis": wsgi(**flask_apps(redis)),
         "WSGI, Redis, three rates": wsgi(**three_rates),

@@ -30,9 +30,9 @@ def bare_flask(decorator: Callable[[Any], Any] = lambda view: view) -> flask.Fla
     return app
 
 
-def throttle_flask(store: str = MEMORY, rates: str = ONE_RATE) -> flask.Flask:
+def throttle_flask(store: str = MEMORY, rates: str = ONE_RATE, key: Any = None) -> flask.Flask:
     app = bare_flask()
-    app.wsgi_app = throttle_wsgi.ThrottleMiddleware(app.wsgi_app, limit=rates, store=store)
+    app.wsgi_app = throttle_wsgi.ThrottleMiddleware(app.wsgi_app, limit=rates, store=store, key=key)
     return app
 
 

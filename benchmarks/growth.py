@@ -75,7 +75,12 @@ def _bytes_in_redis() -> list[str]:
             _visit(app, clients)
             each[name] = (redis.admin.info()["used_memory"] - before) / len(clients)
     mine = each.pop("throttle")
-    return ["Bytes a client in Redis", f"{mine:.0f}", _listed(each), verdict("180", mine <= 180)]
+    return [
+        "Bytes a client in Redis, across two windows",
+        f"{mine:.0f}",
+        _listed(each),
+        verdict("180", mine <= 180),
+    ]
 
 
 def _decision_times() -> list[list[str]]:
