@@ -1,5 +1,7 @@
 # Sourced by the other scripts, from the repository's root. What they install goes in .tools/.
-PATH="$PATH:$PWD/.tools/bin"
+for tool in uv redis-server valkey-server nginx; do
+    PATH="$PATH:$PWD/.tools/$tool/bin"
+done
 
 have() { command -v "$1" >/dev/null 2>&1; }
 
@@ -11,12 +13,10 @@ stop() {
 need_uv() {
     have uv && return
     echo "Installing uv into .tools/" >&2
-    mkdir -p .tools/bin
     # Debian's Python can lack either venv or pip.
-    { python3 -m venv .tools/uv >/dev/null && .tools/uv/bin/python -m pip install --quiet uv; } ||
-        python3 -m pip install --quiet --upgrade --target .tools/uv uv ||
+    python3 -m pip install --quiet --upgrade --target .tools/uv uv 2>/dev/null ||
+        { python3 -m venv .tools/uv && .tools/uv/bin/python -m pip install --quiet uv; } ||
         stop "Could not install uv. Install it (https://docs.astral.sh/uv/), and run this again."
-    ln -sf ../uv/bin/uv .tools/bin/uv
 }
 
 # A server whose conda-forge package has the same name as its program.
@@ -24,10 +24,8 @@ from_conda_forge() {
     for conda in micromamba mamba conda; do
         have "$conda" || continue
         echo "Installing $1 from conda-forge into .tools/" >&2
-        mkdir -p .tools/bin
         "$conda" create --quiet --yes --prefix "$PWD/.tools/$1" \
-            --override-channels --channel conda-forge "$1" >&2 &&
-            ln -sf "../$1/bin/$1" ".tools/bin/$1" && return
+            --override-channels --channel conda-forge "$1" >&2 && return
     done
     return 1
 }
