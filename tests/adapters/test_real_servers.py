@@ -1,6 +1,9 @@
 """gunicorn, uvicorn and nginx, as processes."""
 
+import getpass
+import grp
 import json
+import os
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -75,6 +78,8 @@ def test_the_documented_nginx_set_up_names_the_client(server, app, tmp_path):
     with served(server, app, env=options(limit="9/hour")) as (url, _):
         folders = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         (tmp_path / "nginx.conf").write_text(
+            # As root it would look for a group named "nobody", which not every system has.
+            f"user {getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name};"
             "daemon off; master_process off; pid pid; events {} http { access_log off;"
             + "".join(f"{name}_temp_path {name};" for name in folders)
             + f"server {{ listen 127.0.0.1:{port};"
