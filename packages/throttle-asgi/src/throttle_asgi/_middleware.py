@@ -44,12 +44,12 @@ class ThrottleMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
-        scope = {**scope}
-        limiter = self.limiter
-        decision = await limiter.adecide(ScopeRequest(scope, self._root), limiter.clock())
-        scope["throttle.decision"] = decision
+        outer, scope = scope, {**scope}
+        limiter, request = self.limiter, ScopeRequest(scope, self._root)
+        decision = await limiter.adecide(request, limiter.clock())
         if refusal := decision.response:
             return await _refuse(refusal, scope, receive, send)
+        scope["throttle.decision"] = decision
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] in _STARTS:
@@ -65,6 +65,7 @@ class ThrottleMiddleware:
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
             await limiter.afinish(decision, 500)
             raise
+        request.raw = outer  # Our scope holds the decision: a cycle that would wait for the GC.
 
 
 async def _refuse(response: Response, scope: Scope, receive: Receive, send: Send) -> None:

@@ -10,7 +10,7 @@ from ._states import COUNTS_TAG, LARGE_COUNTS, SMALL_COUNTS, banned_until, mark
 Write = tuple[str, bytes, int]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Change:
     """What to do to one key. Only a store that repeats the arithmetic has to look inside.
 
@@ -21,6 +21,7 @@ class Change:
     unban    end a ban
 
     The changes of one rule stand together, its ban first. Later releases may add kinds.
+    Changes are reused and compare by identity, so they are cheap keys for a store's cache.
     """
 
     kind: Literal["spend", "check", "settle", "ban", "unban"]

@@ -2,7 +2,6 @@
 
 from collections import deque
 from threading import Lock
-from types import TracebackType
 
 from ._errors import StoreError
 from ._log import log, without_passwords
@@ -30,14 +29,13 @@ class Breaker:
         self._part_logged_at = float("-inf")
         self._outages_logged: deque[int] = deque(maxlen=_OUTAGES_LOGGED_IN_THAT_TIME)
 
-    def attempt(self, now: int) -> "Attempt | None":
-        """Leave to call the store, or None while the breaker is open."""
+    def lets_through(self, now: int) -> bool:
         if self._failures >= _FAILURES_TO_OPEN:
             with self._lock:
                 if abs(now - self._probed_at) < self._pause:
-                    return None
+                    return False
                 self._probed_at = now
-        return Attempt(self, now)
+        return True
 
     def succeeded(self, now: int) -> None:
         if not self._failures:
@@ -97,26 +95,3 @@ class Breaker:
 
     def _printable(self, message: str) -> str:
         return repr(without_passwords(message, self._store_url))[1:-1]
-
-
-class Attempt:
-    """Surrounds one call to the store. A StoreError goes to the breaker and no further."""
-
-    __slots__ = ("_breaker", "_now")
-
-    def __init__(self, breaker: Breaker, now: int) -> None:
-        self._breaker = breaker
-        self._now = now
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> bool:
-        if error is None:
-            self._breaker.succeeded(self._now)
-        elif isinstance(error, StoreError):
-            self._breaker.failed(error, self._now)
-            return True
-        return False

@@ -20,7 +20,7 @@ class Concluder:
         self._on_store_error = checks.choice(
             "on_store_error", options["on_store_error"], POLICIES_BY_STRICTNESS
         )
-        self._voice = Voice(
+        self.voice = Voice(
             HeaderStyles(options["headers"]),
             checks.optional_callback("response", options["response"], "request", "decision"),
         )
@@ -39,14 +39,14 @@ class Concluder:
     ) -> Decision:
         """`outcome` is None if no rule applies, or the store was not reached."""
         if outcome is not None:
-            decision = Decision(outcome.admitted, plan, asked, outcome, self._voice)
+            decision = Decision(outcome.admitted, plan, asked, outcome, self.voice)
         elif not batch.keys:
-            decision = Decision(plan.listed is not Reason.BLOCKED, plan, asked, None, self._voice)
+            decision = Decision(plan.listed is not Reason.BLOCKED, plan, asked, None, self.voice)
         else:
             policy = self._strictest_policy(plan)
             outcome = self._guard.apply_locally(batch) if policy == "local" else None
             allowed = outcome.admitted if outcome else policy == "allow"
-            decision = Decision(allowed, plan, asked, outcome, self._voice)
+            decision = Decision(allowed, plan, asked, outcome, self.voice)
             decision._degraded = True
         if (self._observers or plan.dry_runs) and report:
             self._report(decision)

@@ -148,7 +148,9 @@ class Decision:
     @property
     def headers(self) -> HeaderPairs:
         """A new list of the (name, value) pairs to add to the response."""
-        return self._headers(None)
+        if self._outcome is None:
+            return [("Retry-After", str(wait))] if (wait := self.retry_after) else []
+        return self._voice.styles.render(self._outcome, not self._allowed)
 
     @property
     def response(self) -> Response | None:
@@ -161,12 +163,6 @@ class Decision:
                 # Some servers send whatever body they are given. To them, "head" is no HEAD.
                 self._response = replace(self._response, body=b"")
         return self._response
-
-    def _headers(self, ledger: Ledger | None) -> HeaderPairs:
-        if self._outcome is None:
-            return [("Retry-After", str(wait))] if (wait := self.retry_after) else []
-        outcome = self._outcome if ledger is None else ledger.latest()
-        return self._voice.styles.render(outcome, not self._allowed)
 
     def _tightest(self) -> Reading | None:
         if self._outcome is None:

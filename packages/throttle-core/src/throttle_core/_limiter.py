@@ -45,7 +45,8 @@ class Limiter:
             self._apply, self._aapply = store.apply, store.aapply
             self._keys = MemoryKeys(options["namespace"])
         self._planner = Planner(options, self._rulebook, self._keys)
-        self._conclude = Concluder(options, self._guard).conclude
+        concluder = Concluder(options, self._guard)
+        self._conclude, self._render = concluder.conclude, concluder.voice.styles.render
         self._lock = Lock()
 
     @property
@@ -88,14 +89,16 @@ class Limiter:
         """Settle `count_if`, once, and return the headers for the response."""
         if decision._plan.awaits_status and (ledger := self._ledger(decision)):
             self._amend(decision, ledger.finish(status, self._milliseconds(now)))
-        return decision._headers(decision._ledger)
+        outcome = decision._ledger.latest() if decision._ledger else decision._outcome
+        return self._render(outcome, not decision._allowed) if outcome else decision.headers
 
     async def afinish(
         self, decision: Decision, status: int, *, now: float | None = None
     ) -> HeaderPairs:
         if decision._plan.awaits_status and (ledger := self._ledger(decision)):
             await self._aamend(decision, ledger.finish(status, self._milliseconds(now)))
-        return decision._headers(decision._ledger)
+        outcome = decision._ledger.latest() if decision._ledger else decision._outcome
+        return self._render(outcome, not decision._allowed) if outcome else decision.headers
 
     def hit(
         self,

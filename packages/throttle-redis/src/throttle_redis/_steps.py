@@ -37,12 +37,11 @@ FAILURES = (exceptions.RedisError, OSError)
 # A refusal inside a script comes back as a plain error, in words that vary by version.
 _ACL_IN_SCRIPT = re.compile(r"ACL failure|user executing the script")
 
-_bulk = b"$%d\r\n%b\r\n".__mod__
-
 
 def command(*words: bytes) -> bytes:
     """One command as it goes on the wire. redis-py's packer is tied to a connection, and slower."""
-    return b"*%d\r\n" % len(words) + b"".join(map(_bulk, zip(map(len, words), words, strict=True)))
+    packed = [b"$%d\r\n%b\r\n" % (len(word), word) for word in words]
+    return b"*%d\r\n%b" % (len(words), b"".join(packed))
 
 
 def blame(error: Exception, step: Call | float) -> Exception:

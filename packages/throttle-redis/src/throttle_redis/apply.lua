@@ -2,7 +2,7 @@
 -- tests hold the two equal. It makes the writes and returns the states as they were before, each
 -- behind a length byte; Python works out the rest from those.
 --
--- ARGV[1] packs the time and then one change for each key. Numbers here are doubles, exact only
+-- ARGV[1] packs one change for each key, and then the time. Numbers here are doubles, exact only
 -- below 2^53. An error does not undo earlier writes, so all reading comes first.
 
 local SPEND, SETTLE, BAN, UNBAN = 0, 2, 3, 4
@@ -10,7 +10,7 @@ local COUNTS_TAG, MARK_TAG = 0xC1, 0xF5
 local SMALL, LARGE = '>Bi8BB', '>Bi8i8i8'
 local MAX_COUNT = 1e15
 local max, min, fmod = math.max, math.min, math.fmod
-local now, position = struct.unpack('<d', ARGV[1])
+local now, position = struct.unpack('<d', ARGV[1], #ARGV[1] - 7), 1
 
 -- floor(count * part / period). The product can pass 2^53, so `part` is taken in two halves.
 local function share(count, part, period)
