@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import json
 import logging
 import sys
@@ -70,12 +71,14 @@ def replay(
         raise click.UsageError(f"--limit {rate}: add the period, like {rate}/minute")
     limiters = {app: load_limiter(app)} if app else {r.strip(): Limiter(limit=r) for r in limits}
     run = Replay(limiters)
+    gc.freeze()  # Or the collector would walk the whole app again and again.
     logging.disable(logging.WARNING)  # Or a dry run would write a line for each refusal.
     try:
         with Logs(logs, Parser(fields)) as entries, redirect_stdout(sys.stderr):
             run.run(_with_progress(entries))
     finally:
         logging.disable(logging.NOTSET)
+        gc.unfreeze()
     if not run.requests:
         raise click.ClickException("the log is empty")
     summary = summarise(run, entries)

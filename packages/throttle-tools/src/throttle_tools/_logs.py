@@ -19,6 +19,7 @@ from ._formats import FORMATS, Entry, Parser
 LONGEST_LINE = 65_536
 DISORDER_SECONDS = 600
 _MOST_HELD = 100_000
+_TIME = itemgetter(0)
 # A byte-order mark turns up mid-stream where files were joined, and NULs where one was truncated.
 _PADDING = " \t\n\ufeff\0"
 
@@ -49,21 +50,30 @@ class Logs(ExitStack):
     def __iter__(self) -> Iterator[tuple[float, Entry]]:
         """Each entry, after the time at which to replay it."""
         now = 0.0
-        for time, _, entry in self._roughly_sorted():
-            if time < now:
-                self.late += 1
-            else:
-                now = time
-            yield now, entry
+        for second, entries in self._by_second():
+            self.late += len(entries) if second < int(now) else 0
+            for entry in sorted(entries, key=_TIME):
+                if entry[0] > now:
+                    now = entry[0]
+                yield now, entry
 
-    def _roughly_sorted(self) -> Iterator[tuple[float, int, Entry]]:
-        held: list[tuple[float, int, Entry]] = []
-        merged = heapq.merge(*map(self._entries, self._names), key=itemgetter(0))
-        for position, entry in enumerate(merged):
-            heapq.heappush(held, (entry[0], position, entry))
-            while held[0][0] < entry[0] - DISORDER_SECONDS or len(held) > _MOST_HELD:
-                yield heapq.heappop(held)
-        yield from sorted(held)
+    def _by_second(self) -> Iterator[tuple[int, list[Entry]]]:
+        """Holds each second's entries back until no more are likely to come."""
+        held: dict[int, list[Entry]] = {}
+        seconds: list[int] = []
+        count = 0
+        for entry in heapq.merge(*map(self._entries, self._names), key=_TIME):
+            second = int(entry[0])
+            if second not in held:
+                held[second] = []
+                heapq.heappush(seconds, second)
+            held[second].append(entry)
+            count += 1
+            while count > _MOST_HELD or (seconds and seconds[0] < second - DISORDER_SECONDS):
+                oldest = heapq.heappop(seconds)
+                count -= len(held[oldest])
+                yield oldest, held.pop(oldest)
+        yield from sorted(held.items())
 
     def _entries(self, name: str) -> Iterator[Entry]:
         label = "standard input" if name == "-" else name
