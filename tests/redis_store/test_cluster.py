@@ -157,6 +157,7 @@ def test_a_frozen_node_fails_only_its_own_clients(open_site, own_cluster, clock,
     with own_cluster[0].frozen():
         assert {site.get(query=homes[0]).figures for _ in range(20)} == {None}
         assert [site.get(query=homes[home]).figures for home in (1, 2)] == [(2, 1, 3600)] * 2
+    own_cluster[0].admin.script_flush()  # As after a restart: the probe then takes two commands.
     clock.advance(1)
     assert site.get(query=homes[0]).figures is not None
     # Three requests waited, the first on the connection that it had; and one has just connected.

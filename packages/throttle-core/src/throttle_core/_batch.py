@@ -44,10 +44,9 @@ class Batch:
 
 @dataclass(slots=True)
 class Outcome:
-    """What `advance` worked out. A store makes its `writes` and hands it back, and never
-    makes one of its own.
+    """What `advance` worked out; nothing else makes one.
 
-    Each write is (key, state, time to live in milliseconds).
+    A store makes its `writes`, each (key, state, time to live in milliseconds), and hands it back.
     """
 
     admitted: bool

@@ -72,6 +72,9 @@ class Cluster(Discovered):
             raise partial_if(health.any_well(self._primaries), resting)
         try:
             reply = yield call
+        except exceptions.ResponseError:
+            health.answered(node)  # NOSCRIPT or a redirect: what follows must be let through.
+            raise
         except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
             health.failed(node, now or 0)
             self._informants = sorted(self._informants, key=node.__eq__)
