@@ -18,7 +18,14 @@ CLIENTS = addresses(100_000)
 
 
 def run() -> None:
-    rows = [*_bytes_in_process(), _bytes_in_redis(), *_decision_times(), _past_max_keys(), _idle()]
+    rows = [
+        *_bytes_in_process(),
+        _bytes_in_redis(),
+        *_decision_times(),
+        _past_max_keys(),
+        _longest_pause(),
+        _idle(),
+    ]
     print_table(["Growth and size", "throttle", "Peers", "Target"], rows)
 
 
@@ -133,6 +140,13 @@ def _past_max_keys() -> list[str]:
     growth = max(held[-10:]) / max(held[10:20])
     label = "Memory at 10 times `max_keys` against twice"
     return [label, f"{growth:.2f}x", "", verdict("flat", growth < 1.05)]
+
+
+def _longest_pause() -> list[str]:
+    """With no thread to do it, the request that overfills the store is the one that makes room."""
+    limiter = Limiter(limit="100/hour")
+    longest = max(_decide(limiter, [RequestInfo(remote_addr=each)]) for each in addresses(300_000))
+    return ["Longest decision as the memory store overflows", f"{longest:.2f} s"]
 
 
 def _idle() -> list[str]:
