@@ -104,6 +104,7 @@ def move_slot(nodes, pattern, meanwhile):
     for key in keys[1:]:
         source.admin.migrate("127.0.0.1", target.port, key, 0, 5000)
     meanwhile()
+    assert cluster_command(source, "COUNTKEYSINSLOT", slot) == 0
     for node in sorted(nodes, key=lambda node: node is not target):
         cluster_command(node, "SETSLOT", slot, "NODE", target_id)
     meanwhile()
@@ -117,6 +118,7 @@ def test_a_slot_that_moves_under_load_loses_no_count(own_cluster, limit):
         limit=limit, store=cluster_url(own_cluster) + "?timeout=10", namespace=namespace
     )
     for node in own_cluster:
+        node.admin.flushall()  # The client has this slot in every namespace, so in other tests too.
         node.admin.config_resetstat()
 
     def load():
