@@ -114,11 +114,7 @@ def _from_common(line: str) -> Entry | None:
     if not (match := _COMMON.match(line)):
         return None
     start, time, request, status, end = match.groups()
-    peer, _, rest = start.partition(" ")
-    if rest != "- - " or ":" in peer or "," in peer:
-        *forwarded, peer = _hosts(start)
-        if forwarded:
-            end = {**headers_in(end), "x-forwarded-for": ",".join(forwarded)}
+    *forwarded, peer = _hosts(start)
     method, target = _request_line(request)
     return (
         _common_time(time),
@@ -126,13 +122,15 @@ def _from_common(line: str) -> Entry | None:
         method,
         target,
         200 if status == "-" else int(status),
-        end,
+        {**headers_in(end), "x-forwarded-for": ",".join(forwarded)} if forwarded else end,
     )
 
 
 def _hosts(start: str) -> tuple[str, ...]:
     """From "host ident user". A site's name, or docker's or syslog's prefix, may stand before."""
-    words = _GREPS_PREFIX.sub("", start).replace(", ", ",").split()
+    if ":" in start:
+        start = _GREPS_PREFIX.sub("", start)
+    words = start.replace(", ", ",").split()
     if words == ["-", "-"]:
         return ("",)  # gunicorn, on a unix socket
     if len(words) == 3 or (len(words) > 3 and words[-2] == "-"):
