@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 import sys
 import tomllib
 
@@ -53,13 +54,15 @@ def folder(package):
 
 
 def nodes(package):
-    for file in (folder(package) / "src" / package).glob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            yield file.name, node
+    """Of every module, in folders too. `testing` has rules of its own."""
+    for file in (folder(package) / "src" / package).rglob("*.py"):
+        if file.parent.name != "testing":
+            for node in ast.walk(ast.parse(file.read_text())):
+                yield file.name, node
 
 
 def imports(package):
-    """Each (module, name), with None for a whole module. `testing` has rules of its own."""
+    """Each (module, name), with None for a whole module."""
     for _, node in nodes(package):
         if isinstance(node, ast.Import):
             yield from ((alias.name, None) for alias in node.names)
@@ -103,6 +106,14 @@ def test_a_package_uses_only_the_cores_public_names(package):
         and ast.unparse(node.value).split(".")[0] not in ("self", "database", "_held")
     }
     assert reached == set()
+
+
+def test_no_module_of_the_core_reads_anothers_private_attributes():
+    used = [(file, n) for file, n in nodes("throttle_core") if isinstance(n, ast.Attribute)]
+    own = {(file, node.attr) for file, node in used if ast.unparse(node.value) == "self"}
+    private = {(file, node.attr) for file, node in used if re.fullmatch("_[^_].*", node.attr)}
+    assert len({file for file, _ in private}) > 15
+    assert private - own <= {("decision.py", "_receipt")}
 
 
 def test_the_core_does_no_io():

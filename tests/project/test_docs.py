@@ -60,9 +60,13 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
+def is_async_twin(name):
+    return inspect.iscoroutinefunction(getattr(Limiter, name)) and hasattr(Limiter, name[1:])
+
+
 def test_the_reference_names_every_option_and_call():
     reference = (ROOT / "docs/reference.md").read_text()
-    calls = [name for name in vars(Limiter) if name[0] not in "_a"]
+    calls = [name for name in dir(Limiter) if name[0] != "_" and not is_async_twin(name)]
     names = [
         *LimiterOptions.__annotations__,
         *list(inspect.signature(Rule).parameters)[:-1],
@@ -72,5 +76,7 @@ def test_the_reference_names_every_option_and_call():
 
 
 def test_the_tour_names_real_files():
-    named = set(re.findall(r"`(\w+\.(?:py|lua))`", (ROOT / "docs/architecture.md").read_text()))
-    assert named <= {file.name for file in ROOT.glob("packages/*/src/*/*")}
+    named = set(re.findall(r"`([\w/]+\.(?:py|lua))`", (ROOT / "docs/architecture.md").read_text()))
+    assert len(named) > 20
+    files = [*ROOT.glob("packages/*/src/**/*"), *ROOT.glob("tests/**/*")]
+    assert [name for name in named if not any(file.match(name) for file in files)] == []

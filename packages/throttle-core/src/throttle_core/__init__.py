@@ -1,19 +1,20 @@
 """The rate limiter's core: policy, arithmetic, the memory store and the plugin hooks."""
 
-from ._addresses import PRIVATE_NETWORKS
-from ._batch import Batch, Change, Outcome, advance
-from ._decision import Decision, Quota
+from ._clients.addresses import PRIVATE_NETWORKS
+from ._clients.keys import everyone, header
+from ._config.options import LimiterOptions
+from ._config.rule import Rule
+from ._counting.advance import advance
+from ._counting.batch import Batch, Change, Outcome
 from ._errors import ConfigError, StoreError
-from ._keys import everyone, header
+from ._http.request import Headers, Request, RequestInfo
+from ._http.response import Response
 from ._limiter import Limiter
-from ._memory import MemoryStore
-from ._options import LimiterOptions
 from ._plugins import hookimpl
-from ._reason import Reason
-from ._request import Headers, Request, RequestInfo
-from ._response import Response
-from ._rule import Rule
-from ._store import Store
+from ._results.decision import Decision, Quota
+from ._results.reason import Reason
+from ._stores.memory import MemoryStore
+from ._stores.protocol import Store
 from ._wrapping import make_limiter, wrap
 
 __all__ = [

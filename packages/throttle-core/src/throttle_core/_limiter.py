@@ -1,28 +1,32 @@
 """The limiter. Every call is the same three steps: plan, ask the store, conclude."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from threading import Lock
+from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
-from . import _checks as checks
-from ._batch import Batch, Outcome, read_only
-from ._conclusion import Concluder
-from ._decision import Decision
-from ._errors import bad_option
-from ._guard import Guard
-from ._headers import HeaderPairs
-from ._keys import Key, MemoryKeys, SharedKeys
-from ._ledger import Ledger
-from ._memory import MemoryStore
-from ._options import LimiterOptions, with_defaults
-from ._planner import Planner
+from ._clients.keys import Key
+from ._config import checks
+from ._config.options import LimiterOptions, with_defaults
+from ._config.rule import Rule
+from ._config.rule_set import Rules, RuleSet
+from ._counting.advance import Tally
+from ._counting.batch import Batch, read_only
+from ._http.headers import HeaderPairs, HeaderStyles
+from ._http.request import RequestInfo
+from ._planning.compiled_rule import units
+from ._planning.plan import Plan
+from ._planning.planner import Planner
+from ._planning.store_keys import MemoryKeys, SharedKeys
 from ._plugins import open_store
-from ._request import RequestInfo
-from ._rule import Rule
-from ._rulebook import Rulebook, Rules
-from ._store import Store
-from ._terms import units
+from ._results.decision import Decision, Renderer, is_final, receipt_of, verdict_of
+from ._results.observers import observers_option, report
+from ._results.reason import Reason
+from ._results.verdict import Verdict
+from ._stores.fail_safe import FailSafeStore
+from ._stores.memory import MemoryStore
+from ._stores.outage import outage_policy
+from ._stores.protocol import Store
+from ._stores.steps import Steps, arun, run
 
 
 class Limiter:
@@ -33,21 +37,26 @@ class Limiter:
 
     def __init__(self, **options: Unpack[LimiterOptions]) -> None:
         self._options = options = with_defaults(options)
-        self._rulebook = Rulebook(options["limit"], options["period"], options["rules"])
+        self._rule_set = RuleSet(options["limit"], options["period"], options["rules"])
         self.clock = checks.callback("clock", options["clock"])
         self._store = store = open_store(options["store"])
-        self._guard = Guard(store, options["store"] if isinstance(options["store"], str) else "")
-        self._apply: Callable[[Batch], Outcome | None] = self._guard.apply
-        self._aapply: Callable[[Batch], Awaitable[Outcome | None]] = self._guard.aapply
+        url = options["store"] if isinstance(options["store"], str) else ""
+        self._fail_safe = FailSafeStore(store, url)
+        self._apply, self._aapply = self._fail_safe.apply, self._fail_safe.aapply
         self._keys = SharedKeys(options["namespace"])
         if type(store) is MemoryStore:
             # It cannot fail, and it keeps no secret from this process. A subclass might do either.
-            self._apply, self._aapply = store.apply, store.aapply
+            self._apply, self._aapply = cast(Any, (store.apply, store.aapply))
             self._keys = MemoryKeys(options["namespace"])
-        self._planner = Planner(options, self._rulebook, self._keys)
-        concluder = Concluder(options, self._guard)
-        self._conclude, self._render = concluder.conclude, concluder.voice.styles.render
-        self._lock = Lock()
+        self._planner = Planner(options, self._rule_set, self._keys)
+        self._on_store_error = checks.choice(
+            "on_store_error", options["on_store_error"], checks.POLICIES_BY_STRICTNESS
+        )
+        self._renderer = Renderer(
+            HeaderStyles(options["headers"]),
+            checks.optional_callback("response", options["response"], "request", "decision"),
+        )
+        self._observers = observers_option(options["on_decision"])
 
     @property
     def enabled(self) -> bool:
@@ -61,7 +70,7 @@ class Limiter:
     @property
     def rules(self) -> tuple[Rule, ...]:
         """By name, with the default last."""
-        return self._rulebook.rules
+        return self._rule_set.rules
 
     @property
     def store(self) -> Store:
@@ -76,29 +85,25 @@ class Limiter:
         """Charge a request to every rule that it matches, or to none."""
         plan = self._planner.for_request(request_info)
         batch = Batch(plan.keys, plan.changes, round(now * 1000))
-        outcome = self._apply(batch) if plan.keys else None
-        return self._conclude(plan, request_info, batch, outcome)
+        tally = self._apply(batch) if plan.keys else None
+        return self._conclude(plan, request_info, batch, tally)
 
     async def adecide(self, request_info: RequestInfo, now: float) -> Decision:
         plan = self._planner.for_request(request_info)
         batch = Batch(plan.keys, plan.changes, round(now * 1000))
-        outcome = await self._aapply(batch) if plan.keys else None
-        return self._conclude(plan, request_info, batch, outcome)
+        tally = await self._aapply(batch) if plan.keys else None
+        return self._conclude(plan, request_info, batch, tally)
 
     def finish(self, decision: Decision, status: int, *, now: float | None = None) -> HeaderPairs:
         """Settle `count_if`, once, and return the headers for the response."""
-        if decision._plan.awaits_status and (ledger := self._ledger(decision)):
-            self._amend(decision, ledger.finish(status, self._milliseconds(now)))
-        outcome = decision._ledger.latest() if decision._ledger else decision._outcome
-        return self._render(outcome, not decision._allowed) if outcome else decision.headers
+        return decision.headers if is_final(decision) else run(self._finish(decision, status, now))
 
     async def afinish(
         self, decision: Decision, status: int, *, now: float | None = None
     ) -> HeaderPairs:
-        if decision._plan.awaits_status and (ledger := self._ledger(decision)):
-            await self._aamend(decision, ledger.finish(status, self._milliseconds(now)))
-        outcome = decision._ledger.latest() if decision._ledger else decision._outcome
-        return self._render(outcome, not decision._allowed) if outcome else decision.headers
+        if is_final(decision):
+            return decision.headers
+        return await arun(self._finish(decision, status, now))
 
     def hit(
         self,
@@ -111,8 +116,8 @@ class Limiter:
         """Charge a key or a request to these rules, all or none, whatever their conditions."""
         plan = self._planner.for_call(rule, key, cost)
         batch = Batch(plan.keys, plan.changes, self._milliseconds(now))
-        outcome = self._apply(batch) if plan.keys else None
-        return self._conclude(plan, key, batch, outcome)
+        tally = self._apply(batch) if plan.keys else None
+        return self._conclude(plan, key, batch, tally)
 
     async def ahit(
         self,
@@ -124,8 +129,8 @@ class Limiter:
     ) -> Decision:
         plan = self._planner.for_call(rule, key, cost)
         batch = Batch(plan.keys, plan.changes, self._milliseconds(now))
-        outcome = await self._aapply(batch) if plan.keys else None
-        return self._conclude(plan, key, batch, outcome)
+        tally = await self._aapply(batch) if plan.keys else None
+        return self._conclude(plan, key, batch, tally)
 
     def peek(
         self,
@@ -136,10 +141,7 @@ class Limiter:
         now: float | None = None,
     ) -> Decision:
         """Would a `hit` pass, and what remains now? With no rule, would `decide` pass a request?"""
-        plan = self._planner.for_call(rule, key, cost)
-        batch = Batch(plan.keys, read_only(plan.changes), self._milliseconds(now))
-        outcome = self._guard.look(batch) if plan.keys else None
-        return self._conclude(plan, key, batch, outcome, report=False)
+        return run(self._peek(rule, key, cost, now))
 
     async def apeek(
         self,
@@ -149,10 +151,7 @@ class Limiter:
         cost: int | None = None,
         now: float | None = None,
     ) -> Decision:
-        plan = self._planner.for_call(rule, key, cost)
-        batch = Batch(plan.keys, read_only(plan.changes), self._milliseconds(now))
-        outcome = await self._guard.alook(batch) if plan.keys else None
-        return self._conclude(plan, key, batch, outcome, report=False)
+        return await arun(self._peek(rule, key, cost, now))
 
     def settle(
         self, decision: Decision, cost: int, *, rule: Rules | None = None, now: float | None = None
@@ -161,12 +160,12 @@ class Limiter:
 
         False if there was no charge, it is settled already, or the store was not reached.
         """
-        return self._amend(decision, self._settlement(decision, cost, rule, now))
+        return run(self._settle(decision, cost, rule, now))
 
     async def asettle(
         self, decision: Decision, cost: int, *, rule: Rules | None = None, now: float | None = None
     ) -> bool:
-        return await self._aamend(decision, self._settlement(decision, cost, rule, now))
+        return await arun(self._settle(decision, cost, rule, now))
 
     def refund(
         self, decision: Decision, *, rule: Rules | None = None, now: float | None = None
@@ -181,19 +180,19 @@ class Limiter:
 
     def reset(self, rule: Rules, key: Key | RequestInfo, *, now: float | None = None) -> bool:
         """Forget one client under these rules, bans included. False if the store is down."""
-        return self._guard.delete(self._planner.keys_of(rule, key), self._milliseconds(now))
+        return run(self._reset(rule, key, now))
 
     async def areset(
         self, rule: Rules, key: Key | RequestInfo, *, now: float | None = None
     ) -> bool:
-        return await self._guard.adelete(self._planner.keys_of(rule, key), self._milliseconds(now))
+        return await arun(self._reset(rule, key, now))
 
     def clear(self, *, now: float | None = None) -> bool:
         """Forget the whole namespace. False if the store is down."""
-        return self._guard.clear(self._keys.prefix, self._milliseconds(now))
+        return run(self._fail_safe.clear(self._keys.prefix, self._milliseconds(now)))
 
     async def aclear(self, *, now: float | None = None) -> bool:
-        return await self._guard.aclear(self._keys.prefix, self._milliseconds(now))
+        return await arun(self._fail_safe.clear(self._keys.prefix, self._milliseconds(now)))
 
     def close(self) -> None:
         """Release the store's connections. The next call opens them again."""
@@ -205,37 +204,50 @@ class Limiter:
     def _milliseconds(self, now: float | None) -> int:
         return round((self.clock() if now is None else now) * 1000)
 
-    def _ledger(self, decision: Decision) -> Ledger | None:
-        with self._lock:
-            if decision._ledger is None and decision._outcome is not None and decision._allowed:
-                decision._ledger = Ledger(decision._plan, decision._outcome)
-        return decision._ledger
+    def _verdict(
+        self, plan: Plan, asked: Key | RequestInfo, batch: Batch, tally: Tally | None
+    ) -> Verdict:
+        """`tally` is None if no rule applies, or the store was not reached."""
+        if tally is not None or not plan.keys:
+            allowed = tally.admitted if tally else plan.listed is not Reason.BLOCKED
+            return Verdict(plan, asked, batch.now, self._fail_safe, tally, allowed)
+        policy = outage_policy(plan, self._on_store_error)
+        tally = self._fail_safe.apply_locally(batch) if policy == "local" else None
+        allowed = tally.admitted if tally else policy == "allow"
+        return Verdict(plan, asked, batch.now, self._fail_safe, tally, allowed, degraded=True)
 
-    def _settlement(
+    def _conclude(
+        self, plan: Plan, asked: Key | RequestInfo, batch: Batch, tally: Tally | None
+    ) -> Decision:
+        decision = Decision(self._verdict(plan, asked, batch, tally), self._renderer)
+        if self._observers or plan.dry_runs:
+            report(decision, self._observers)
+        return decision
+
+    def _finish(self, decision: Decision, status: int, now: float | None) -> Steps[HeaderPairs]:
+        if (receipt := receipt_of(decision)) is None:
+            return decision.headers
+        if verdict_of(decision).plan.awaits_status:
+            yield from receipt.finish(status, self._milliseconds(now))
+        return self._renderer.styles.render(receipt.latest(), refused=False)
+
+    def _peek(
+        self, rule: Rules | None, key: Key | RequestInfo, cost: int | None, now: float | None
+    ) -> Steps[Decision]:
+        plan = self._planner.for_call(rule, key, cost)
+        batch = Batch(plan.keys, [*map(read_only, plan.changes)], self._milliseconds(now))
+        tally = (yield from self._fail_safe.look(batch)) if plan.keys else None
+        return Decision(self._verdict(plan, key, batch, tally), self._renderer)
+
+    def _settle(
         self, decision: Decision, cost: int, rule: Rules | None, now: float | None
-    ) -> Batch | None:
-        if not isinstance(decision, Decision):
-            raise bad_option("decision", decision, "pass what `hit` or `decide` returned")
+    ) -> Steps[bool]:
+        charged = [part.rule for part in verdict_of(decision).plan.parts]
         cost = units("cost", cost)
-        names = None
-        if rule is not None:
-            charged = [terms.rule for terms, _ in decision._plan.parts]
-            names = {each.name for each in self._rulebook.find(rule, also=charged)}
-        ledger = self._ledger(decision)
-        return ledger.settle(cost, names, self._milliseconds(now)) if ledger else None
-
-    def _amend(self, decision: Decision, batch: Batch | None) -> bool:
-        if batch is None or decision._degraded:
-            return self._record(decision, self._guard.apply_locally(batch) if batch else None)
-        return self._record(decision, self._guard.amend(batch))
-
-    async def _aamend(self, decision: Decision, batch: Batch | None) -> bool:
-        if batch is None or decision._degraded:
-            return self._amend(decision, batch)
-        return self._record(decision, await self._guard.aamend(batch))
-
-    def _record(self, decision: Decision, outcome: Outcome | None) -> bool:
-        if outcome is None or decision._ledger is None:
+        names = None if rule is None else {r.name for r in self._rule_set.find(rule, also=charged)}
+        if (receipt := receipt_of(decision)) is None:
             return False
-        decision._ledger.record(outcome)
-        return not decision._degraded
+        return (yield from receipt.settle(cost, names, self._milliseconds(now)))
+
+    def _reset(self, rule: Rules, key: Key | RequestInfo, now: float | None) -> Steps[bool]:
+        return self._fail_safe.delete(self._planner.keys_of(rule, key), self._milliseconds(now))

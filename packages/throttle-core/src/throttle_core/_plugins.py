@@ -8,8 +8,8 @@ import pluggy
 
 from ._errors import ConfigError
 from ._log import log, without_passwords
-from ._memory import MemoryStore
-from ._store import Store
+from ._stores.memory import MemoryStore
+from ._stores.protocol import Store
 
 hookimpl = pluggy.HookimplMarker("throttle")
 _hookspec = pluggy.HookspecMarker("throttle")

@@ -2,9 +2,9 @@
 
 from typing import Any, Unpack
 
+from ._config.options import LimiterOptions
 from ._errors import ConfigError, bad_option
 from ._limiter import Limiter
-from ._options import LimiterOptions
 from ._plugins import ask_plugins
 
 

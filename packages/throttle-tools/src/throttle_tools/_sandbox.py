@@ -71,18 +71,12 @@ class Sandbox:
 
     def _rule(self, rule: Rule) -> Rule:
         owner = f"rule {rule.name!r}"
-        return Rule(
-            self._watched(owner, rule.limit, None),
-            rule.period,
-            path=rule.path or None,
-            methods=rule.methods or None,
+        return rule.replace(
+            limit=self._watched(owner, rule.limit, None),
             when=self._watched(owner, rule.when, False),
             key=self._watched(owner, rule.key, None),
-            name=rule.name,
             cost=self._watched(owner, rule.cost, 1),
             count_if=self._watched(owner, rule.count_if, True),
-            ban=rule.ban,
-            dry_run=rule.dry_run,
         )
 
     def _list(self, owner: str, entries: Any) -> Any:

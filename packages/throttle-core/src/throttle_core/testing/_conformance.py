@@ -12,11 +12,11 @@ from threading import Barrier
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from .._batch import Batch, Change
+from .._algorithms.sliding_window import SlidingWindow
+from .._config.rule import Rule
+from .._counting.batch import Batch, Change
 from .._limiter import Limiter
-from .._rule import Rule
-from .._sliding_window import slide
-from .._store import Store
+from .._stores.protocol import Store
 from ._clock import FakeClock
 from ._histories import HISTORIES, MINUTE, START, History, play
 
@@ -253,4 +253,5 @@ def _spend(key: str, cost: int = 1, now: int = START) -> Batch:
 
 
 def _used(store: Store, key: str) -> int:
-    return slide(store.get([key], START)[0], MINUTE, START)[3]
+    (state,) = store.get([key], START)
+    return SlidingWindow(Change("check", "rule", MINUTE), state, START).used

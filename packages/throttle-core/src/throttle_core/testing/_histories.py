@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from .._batch import Batch, Change, Outcome, advance, charges, settlement
-from .._rates import MAX_LIMIT, MAX_PERIOD
-from .._sliding_window import MAX_COUNT
-from .._store import Store
+from .._algorithms.states import MAX_COUNT
+from .._config.rates import MAX_LIMIT, MAX_PERIOD
+from .._counting.advance import Tally, settlement, tally_up
+from .._counting.batch import Batch, Change, batch_of
+from .._stores.protocol import Store
 
 START = 1_800_000_000_000
 # No state is written with less than a period to live, so none expires in real time mid-test.
@@ -68,7 +69,7 @@ HISTORIES = _SMALL | _MIDDLING | _HUGE
 
 def play(history: History, store: Store, prefix: str) -> None:
     expected: dict[str, bytes] = {}
-    unsettled: list[Outcome] = []
+    unsettled: list[Tally] = []
     now = START
     for step in history.steps:
         now += round(step.wait * history.rules[0].rates[0][1])
@@ -78,7 +79,7 @@ def play(history: History, store: Store, prefix: str) -> None:
             batch = _asking(history.rules, step, prefix, now)
         if not batch.keys:
             continue
-        right = advance(batch, [expected.get(key) for key in batch.keys])
+        right = tally_up(batch, [expected.get(key) for key in batch.keys])
         outcome = store.apply(batch)
         assert (outcome.admitted, list(outcome.writes)) == (right.admitted, right.writes), (
             "apply() disagrees with the core's arithmetic: it must pass `advance` the states last "
@@ -117,9 +118,9 @@ def _asking(rules: list[_Rule], step: _Step, prefix: str, now: int) -> Batch:
                 step.cost,
                 dry_run=rule.dry_run,
             )
-    return Batch(list(changes), list(changes.values()), now)
+    return batch_of(changes, now)
 
 
-def _settling(outcome: Outcome, cost: int, now: int) -> Batch:
-    changes = {key: settlement(change, window, cost) for key, change, window in charges(outcome)}
-    return Batch(list(changes), list(changes.values()), now)
+def _settling(outcome: Tally, cost: int, now: int) -> Batch:
+    changes = {key: settlement(counter, cost) for key, counter in outcome.charges().items()}
+    return batch_of(changes, now)

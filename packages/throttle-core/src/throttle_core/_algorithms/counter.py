@@ -1,0 +1,59 @@
+"""The interface of an algorithm."""
+
+from abc import ABC, abstractmethod
+
+from .._counting.batch import Change
+from .states import Stored
+
+
+class Counter(ABC):
+    """One client's count under one rate: a stored state, brought up to `now`.
+
+    Times are whole milliseconds, and the arithmetic is in integers. Every algorithm keeps these:
+
+    - Left alone, `used` never rises. That is what lets a refusal name its exact wait.
+    - A clock that is behind the one that wrote the state gains nothing.
+    - A time to live is bounded, so that what a clock far ahead wrote cannot stay for good.
+    """
+
+    __slots__ = ("change", "now", "used")
+
+    change: Change
+    now: int
+    used: int
+
+    @abstractmethod
+    def __init__(self, change: Change, state: bytes | None, now: int) -> None: ...
+
+    @property
+    def refuses(self) -> bool:
+        """Whether the change's amount would pass the limit."""
+        amount = self.change.amount
+        return amount > 0 and self.used + amount > self.change.limit
+
+    @property
+    @abstractmethod
+    def stamp(self) -> int:
+        """Where a charge made now is kept, for its settlement to quote."""
+
+    @abstractmethod
+    def spend(self, units: int) -> None: ...
+
+    @abstractmethod
+    def settle(self, units: int, stamp: int) -> bool:
+        """Change an earlier charge by so many units, and say whether that changed the state.
+
+        If the charge has faded, nothing is given back, but more is still owed: a call that outlasts
+        its period is not free.
+        """
+
+    @abstractmethod
+    def stored(self) -> Stored: ...
+
+    @abstractmethod
+    def fits_at(self, room: int) -> int:
+        """The first time at which at most `room` units are used, which is less than now are."""
+
+    @abstractmethod
+    def resets_at(self) -> int:
+        """What `RateLimit-Reset` counts down to while units are left."""

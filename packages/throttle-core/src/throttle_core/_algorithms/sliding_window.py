@@ -1,0 +1,88 @@
+"""The sliding-window counter. With period P, and e the time since the current window began:
+
+    used = floor(current + previous * (P - e) / P)
+
+- At e = 0 the share is that of e = 1, so a burst at 5/minute waits 60 seconds, not 61.
+- A window opens at the client's first request and the next ones follow back to back, until
+  `used` is 0. Then the counts are forgotten.
+- A time before the window's start counts as its start.
+
+The state is the tag, the expiry (the window's start and two periods), `current` and `previous`.
+Two counts below 256 take one byte each, which saves most clients 16 bytes of Redis's memory.
+"""
+
+from struct import Struct
+
+from .._counting.batch import Change
+from .counter import Counter
+from .states import Stored, bounded, emptied
+
+_TAG = 0xC1
+_SMALL = Struct(">BqBB")
+_LARGE = Struct(">Bqqq")
+_LAYOUTS_BY_SIZE = {layout.size: layout for layout in (_SMALL, _LARGE)}
+
+
+class SlidingWindow(Counter):
+    __slots__ = ("_current", "_previous", "_start")
+
+    def __init__(self, change: Change, state: bytes | None, now: int) -> None:
+        self.change, self.now = change, now
+        self._start, self._current, self._previous, self.used = now, 0, 0, 0
+        if state is None or (layout := _LAYOUTS_BY_SIZE.get(len(state))) is None:
+            return
+        tag, expiry, current, previous = layout.unpack(state)
+        if tag != _TAG or now >= expiry:
+            return
+        period = change.period
+        start = expiry - 2 * period
+        if now >= start + period:
+            start, current, previous = start + period, 0, current
+        self._start, self._current, self._previous = start, current, previous
+        self.used = self._estimate()
+        # A charge whose share has faded to nothing can still be settled upwards.
+        if not self.used and not (change.kind == "settle" and change.window == start - period):
+            self._start, self._previous = max(now, start), 0
+
+    @property
+    def stamp(self) -> int:
+        return self._start
+
+    def spend(self, units: int) -> None:
+        self._current += units
+        self.used += units
+
+    def settle(self, units: int, stamp: int) -> bool:
+        before = self._current, self._previous
+        if stamp == self._start - self.change.period:
+            self._previous = bounded(self._previous + units)
+        elif stamp == self._start or units > 0:
+            self._current = bounded(self._current + units)
+        self.used = self._estimate()
+        return before != (self._current, self._previous)
+
+    def stored(self) -> Stored:
+        current, previous = self._current, self._previous
+        if not current and not previous:
+            return emptied(self.now)
+        expiry = self._start + 2 * self.change.period
+        layout = _SMALL if current < 256 and previous < 256 else _LARGE
+        return layout.pack(_TAG, expiry, current, previous), expiry - max(self.now, self._start)
+
+    def fits_at(self, room: int) -> int:
+        period = self.change.period
+        start, current, previous = self._start, self._current, self._previous
+        if current > room:
+            start, current, previous = start + period, 0, current
+        # The least e for which previous * (P - e) < (room - current + 1) * P.
+        elapsed = period - ((room - current + 1) * period - 1) // previous
+        return start + elapsed if elapsed > 1 else start
+
+    def resets_at(self) -> int:
+        return self._start + self.change.period
+
+    def _estimate(self) -> int:
+        if not self._previous:
+            return self._current
+        period = self.change.period
+        return self._current + self._previous * (period - max(self.now - self._start, 1)) // period

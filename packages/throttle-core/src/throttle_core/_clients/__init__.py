@@ -1,0 +1,1 @@
+"""Who the client is: addresses, proxies and keys."""

@@ -1,0 +1,107 @@
+"""IP addresses in any spelling, and sets of networks.
+
+An address is one number. IPv6 lies above 2**128, so that no IPv6 network takes in an IPv4 address.
+"""
+
+import ipaddress
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+
+from .._errors import bad_option
+
+PRIVATE_NETWORKS = (
+    "127.0.0.0/8",
+    "::1/128",
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "fc00::/7",
+    "unix",
+)
+"""The peers that are trusted to name the client, unless `trusted_proxies` says otherwise."""
+
+IPV6 = 1 << 128
+NO_ADDRESS = -1
+MAX_LENGTH = 100
+
+_OCTETS = {str(number): number for number in range(256)}
+# RFC 7239 lets a proxy hide the port behind an underscore.
+_WITH_PORT = re.compile(r"(?:\[([^\]]+)\]|([0-9.]+))(?::(?:[0-9]{1,5}|_[\w.-]+))?")
+_IPV4_WRAPPERS = (0xFFFF, 0x64FF9B << 64)  # The top 96 bits of ::ffff:0:0/96 and 64:ff9b::/96.
+
+
+def parse_address(text: str) -> tuple[str, int] | None:
+    """The canonical spelling and the number, with any port, brackets and zone dropped."""
+    text = text.strip()
+    if len(text) > MAX_LENGTH:
+        return None
+    if ":" in text or "[" in text:
+        if parts := _WITH_PORT.fullmatch(text):
+            text = parts[1] or parts[2]
+        if ":" in text:
+            return _parse_ipv6(text)
+    # IPv4 is read here because `ipaddress` would take as long as all the rest of a decision.
+    try:
+        a, b, c, d = text.split(".")
+        return text, _OCTETS[a] << 24 | _OCTETS[b] << 16 | _OCTETS[c] << 8 | _OCTETS[d]
+    except (ValueError, KeyError):
+        return None
+
+
+def _parse_ipv6(text: str) -> tuple[str, int] | None:
+    try:
+        address = ipaddress.IPv6Address(text.partition("%")[0])
+    except ValueError:
+        return None
+    number = int(address)
+    if number >> 32 in _IPV4_WRAPPERS:
+        return str(ipaddress.IPv4Address(number & 0xFFFFFFFF)), number & 0xFFFFFFFF
+    return str(address), IPV6 + number
+
+
+def ipv6_network(number: int, prefix: int) -> str:
+    host_bits = 128 - prefix
+    return f"{ipaddress.IPv6Address((number - IPV6) >> host_bits << host_bits)}/{prefix}"
+
+
+def split_list(text: str) -> list[str]:
+    """Addresses as they come from an environment variable or a file."""
+    return text.replace(",", " ").split()
+
+
+def parse_network(option: str, text: str, forms: str) -> tuple[int, int]:
+    """The first and last number of an address or a CIDR."""
+    if "/" not in text and (address := parse_address(text)):
+        return address[1], address[1]
+    try:
+        interface = ipaddress.ip_interface(text)
+    except ValueError:
+        raise bad_option(option, text, f"use {forms}") from None
+    network = interface.network
+    first, last = int(network.network_address), int(network.broadcast_address)
+    if int(interface.ip) != first:
+        raise bad_option(
+            option, text, f'write "{network}" for the network or "{interface.ip}" for one address'
+        )
+    if network.version == 4:
+        return first, last
+    if network.prefixlen >= 96 and first >> 32 in _IPV4_WRAPPERS:
+        return first & 0xFFFFFFFF, last & 0xFFFFFFFF
+    return IPV6 + first, IPV6 + last
+
+
+class Networks:
+    """Ranges of addresses, searched by bisection so that a long blocklist costs little."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
+        # Starts and ends alternate, so a number inside a range lands on an odd position.
+        self._edges: list[int] = []
+        for first, last in sorted(ranges):
+            if self._edges and first <= self._edges[-1]:
+                self._edges[-1] = max(self._edges[-1], last + 1)
+            else:
+                self._edges += first, last + 1
+
+    def __contains__(self, number: int) -> bool:
+        return bisect_right(self._edges, number) % 2 == 1

@@ -1,0 +1,109 @@
+"""Who the client is: the peer, or whoever the trusted proxies say they are speaking for."""
+
+from dataclasses import dataclass, replace
+
+from .._config.checks import is_int, several
+from .._errors import bad_option
+from .._http.request import RequestInfo, any_case
+from .._log import log
+from .._memo import Memo
+from .addresses import (
+    IPV6,
+    MAX_LENGTH,
+    NO_ADDRESS,
+    Networks,
+    ipv6_network,
+    parse_address,
+    parse_network,
+    split_list,
+)
+from .forwarding import MAX_ENTRIES, forwarded_entries, list_entries
+from .keys import NAMED_PEER, digest, header_name
+
+_PROXY_FORMS = 'addresses, CIDRs like "10.0.0.0/8", "unix", or the number of proxies as an int'
+
+
+@dataclass(slots=True, eq=False)
+class Client:
+    ip: str | None
+    number: int
+    identity: str
+    trusted: bool
+    """To name the client, if it is the peer or a hop."""
+
+
+NOBODY = Client(None, NO_ADDRESS, NAMED_PEER, False)
+
+
+class Clients:
+    def __init__(self, trusted_proxies: object, forwarded_header: object, ipv6_prefix: object):
+        if not is_int(ipv6_prefix) or not 1 <= ipv6_prefix <= 128:
+            raise bad_option("ipv6_prefix", ipv6_prefix, "use a whole number from 1 to 128")
+        self._ipv6_prefix = ipv6_prefix
+        self._header = header_name("forwarded_header", forwarded_header)
+        self._entries = forwarded_entries if self._header == "forwarded" else list_entries
+
+        self._proxy_count = 0
+        proxies: list[str] = []
+        if is_int(trusted_proxies):
+            if not 0 <= trusted_proxies <= MAX_ENTRIES:
+                raise bad_option("trusted_proxies", trusted_proxies, f"use 0 to {MAX_ENTRIES}")
+            self._proxy_count = trusted_proxies
+        elif trusted_proxies is None:
+            raise bad_option("trusted_proxies", None, "use [] to trust nobody, or leave it out")
+        else:
+            proxies = split_list(" ".join(map(str, several(trusted_proxies))).lower())
+        self._trusted = Networks(
+            parse_network("trusted_proxies", text, _PROXY_FORMS)
+            for text in proxies
+            if text != "unix"
+        )
+        self._socket_peer = replace(NOBODY, trusted="unix" in proxies or self._proxy_count > 0)
+        self._warned = False
+        self._by_address = Memo(self._read, lambda text: not text or len(text) <= MAX_LENGTH)
+
+    def of(self, request: RequestInfo) -> Client:
+        peer = self._by_address[request.remote_addr]
+        return self._behind(peer, request) if peer.trusted else peer
+
+    def _behind(self, proxy: Client, request: RequestInfo) -> Client:
+        """The client that a trusted peer speaks for."""
+        forwarded = any_case(request.headers).find(self._header)
+        entries = self._entries(forwarded) if forwarded else []
+        if self._proxy_count:
+            if len(entries) < self._proxy_count:
+                return proxy
+            del entries[self._proxy_count :]
+        client = proxy
+        for entry in entries:
+            hop = self._by_address[entry]
+            if hop.number == NO_ADDRESS:
+                break  # Junk must not mint a counter: it is counted against the hop that sent it.
+            client = hop
+            if not hop.trusted:
+                break
+        return client
+
+    def warn_of_no_address(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "A request came with no client address, and all such requests share one counter. "
+                'Behind a unix socket, have the proxy set %s and keep "unix" in trusted_proxies.',
+                self._header.title(),
+            )
+
+    def identity_of(self, text: str) -> str:
+        """The identity of an address that app code names, or of an IPv6 network as logs show it."""
+        return self._by_address[text.strip().removesuffix(f"/{self._ipv6_prefix}")].identity
+
+    def _read(self, text: str | None) -> Client:
+        if not text:
+            return self._socket_peer
+        counted = self._proxy_count > 0  # Then the nearest hops are trusted, whoever they are.
+        if (address := parse_address(text)) is None:
+            name = text if len(text) <= MAX_LENGTH else f"{text[:80]}#{digest(text)}"
+            return Client(name, NO_ADDRESS, NAMED_PEER + name, counted)
+        ip, number = address
+        identity = ip if number < IPV6 else ipv6_network(number, self._ipv6_prefix)
+        return Client(ip, number, identity, counted or number in self._trusted)

@@ -1,0 +1,1 @@
+"""Rules, rates, durations and options: parsed and checked once."""

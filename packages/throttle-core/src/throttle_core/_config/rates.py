@@ -1,0 +1,114 @@
+"""Limits, rates and durations as people write them."""
+
+import math
+import re
+from datetime import timedelta
+from typing import NamedTuple
+
+from .._errors import bad_option, brief
+from .checks import is_int, several
+
+Duration = int | float | timedelta | str
+
+
+class Rate(NamedTuple):
+    """So many units in so many milliseconds."""
+
+    limit: int
+    period: int
+
+
+MAX_LIMIT = 10**12
+_DAY = 86_400_000
+MAX_PERIOD = 366 * _DAY
+_MAX_TEXT = 1000
+
+_UNITS = {
+    spelling: milliseconds
+    for spellings, milliseconds in [
+        ("ms msec msecs millisecond milliseconds", 1),
+        ("s sec secs second seconds", 1000),
+        ("m min mins minute minutes", 60_000),
+        ("h hr hrs hour hours", 3_600_000),
+        ("d day days", _DAY),
+        ("w week weeks", 7 * _DAY),
+        ("mo month months", 30 * _DAY),
+        ("y year years", 365 * _DAY),
+    ]
+    for spelling in spellings.split()
+}
+_DURATION = re.compile(r"([0-9]*\.?[0-9]+)?\s*([a-z]*)")
+_RATE = re.compile(r"([0-9]+)\s*(?:/|per)\s*(.*[a-z])")
+_THOUSANDS_SEPARATOR = re.compile(r"(?<=[0-9])[,_](?=[0-9]{3}(?![0-9]))")
+_RATE_SEPARATOR = re.compile(r"[;,|\n]")
+
+_PERIOD_RANGE = "from 1 ms to 366 days"
+_RATE_FORMS = 'write rates like "5/minute", "10 per 15 minutes" or "2/second; 100/hour"'
+
+
+def parse_duration(option: str, value: object) -> int:
+    """Seconds, a timedelta or text such as "15m", in milliseconds."""
+    milliseconds: float | None = None
+    if isinstance(value, timedelta):
+        milliseconds = value / timedelta(milliseconds=1)
+    elif isinstance(value, str) and len(value) <= _MAX_TEXT:
+        milliseconds = _read_duration(value.strip().lower())
+    elif is_int(value) or (isinstance(value, float) and not math.isnan(value)):
+        milliseconds = value * 1000
+    if milliseconds is None:
+        raise bad_option(option, value, 'use seconds, a timedelta, or text like "90s" or "15m"')
+    if not 1 <= milliseconds <= MAX_PERIOD:
+        raise bad_option(option, value, f"use a duration {_PERIOD_RANGE}")
+    return round(milliseconds)
+
+
+def parse_rates(limit: object, period: int | None) -> tuple[Rate, ...]:
+    """The rates of a limit, shortest period first. A bare number goes with `period`."""
+    if (units := bare_number(limit)) is not None:
+        if period is None:
+            raise bad_option("limit", limit, f'add period=60, or write "{brief(units)}/minute"')
+        return (Rate(_in_range(units, limit), period),)
+    texts = several(limit)
+    if not all(isinstance(text, str) for text in texts):
+        raise bad_option("limit", limit, f"use a whole number with a period, or {_RATE_FORMS}")
+    text = ";".join(texts)
+    if len(text) > _MAX_TEXT:
+        raise bad_option("limit", limit, f"keep it to {_MAX_TEXT} characters")
+    # A period names its counter, so of two rates with one period only the stricter can count.
+    strictest: dict[int, int] = {}
+    for part in _RATE_SEPARATOR.split(_THOUSANDS_SEPARATOR.sub("", text.lower())):
+        if part := part.strip():
+            units, length = _read_rate(part, limit)
+            strictest[length] = min(units, strictest.get(length, units))
+    if not strictest:
+        raise bad_option("limit", limit, _RATE_FORMS)
+    return tuple(Rate(units, length) for length, units in sorted(strictest.items()))
+
+
+def bare_number(limit: object) -> int | None:
+    """The number in a limit that names no period: 100, or "100" from an environment variable."""
+    if isinstance(limit, str) and limit.strip().isdecimal() and len(limit) <= _MAX_TEXT:
+        return int(limit)
+    return limit if is_int(limit) else None
+
+
+def _read_duration(text: str) -> float | None:
+    match = _DURATION.fullmatch(text)
+    if not text or not match or (unit := _UNITS.get(match[2] or "s")) is None:
+        return None
+    return float(match[1] or 1) * unit
+
+
+def _read_rate(text: str, limit: object) -> Rate:
+    match = _RATE.fullmatch(text)
+    if not match or (period := _read_duration(match[2])) is None:
+        raise bad_option("limit", limit, f"cannot read {brief(text)}; {_RATE_FORMS}")
+    if not 1 <= period <= MAX_PERIOD:
+        raise bad_option("limit", limit, f"use a period {_PERIOD_RANGE}")
+    return Rate(_in_range(int(match[1]), limit), round(period))
+
+
+def _in_range(units: int, limit: object) -> int:
+    if not 1 <= units <= MAX_LIMIT:
+        raise bad_option("limit", limit, "use 1 to 10^12 units (the blocklist refuses everything)")
+    return units

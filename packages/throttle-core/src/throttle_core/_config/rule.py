@@ -1,0 +1,166 @@
+"""A rule: a limit, and the requests that it applies to."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Never
+
+from .._clients.keys import KeyFunction, everyone, key_option
+from .._errors import bad_option
+from .._http.request import Request
+from .._matching.paths import NO_METHOD, PathPattern, parse_path
+from .._matching.router import Target, target
+from . import checks
+from .checks import POLICIES_BY_STRICTNESS, StoreErrorPolicy
+from .rates import Duration, Rate, bare_number, parse_duration, parse_rates
+
+Limit = int | str | Sequence[str] | Callable[[Request], int | str | Sequence[str] | None]
+Path = str | re.Pattern[str]
+
+_METHOD = re.compile(r"[A-Z][A-Z-]*")
+
+
+class Parsed(NamedTuple):
+    """What the core needs of a rule, and users do not. Times are in milliseconds."""
+
+    rates: tuple[Rate, ...] | None
+    period: int | None
+    ban: int
+    targets: list[Target]
+    named: bool
+
+
+class Rule:
+    """A limit, the requests that it applies to, and whose counter they are charged to.
+
+    Each argument can be read back, tidied, as an attribute: `path` and `methods` as tuples,
+    `period` and `ban` in seconds. `rates` holds (units, seconds) pairs, or None if computed.
+    """
+
+    def __init__(
+        self,
+        limit: Limit,
+        period: Duration | None = None,
+        *,
+        path: Path | Iterable[Path] | None = None,
+        methods: str | Iterable[str] | None = None,
+        when: Callable[[Request], object] | None = None,
+        key: KeyFunction | None = None,
+        name: str | None = None,
+        cost: int | Callable[[Request], int] = 1,
+        count_if: Callable[[int], object] | None = None,
+        ban: Duration | None = None,
+        dry_run: bool = False,
+        on_store_error: StoreErrorPolicy | None = None,
+        **unknown: Never,
+    ) -> None:
+        if unknown:
+            checks.no_unknown_options(unknown, _ARGUMENTS)
+        period_ms = None if period is None else parse_duration("period", period)
+        rates = _fixed_rates(limit, period, period_ms)
+        ban_ms = 0 if ban is None else parse_duration("ban", ban)
+        self.limit = limit
+        self.period = period_ms and period_ms / 1000
+        self.rates = tuple((rate.limit, rate.period / 1000) for rate in rates or ()) or None
+        self.ban = ban_ms / 1000 or None
+
+        patterns = _patterns(path)
+        self.path = tuple(pattern.given for pattern in patterns)
+        self.methods = _methods(methods)
+        if self.methods and patterns and all(pattern.method for pattern in patterns):
+            raise bad_option("methods", methods, "leave it out: each path names its own method")
+        targets = [target(self.methods, each) for each in patterns] or [target(self.methods, None)]
+        self.when = checks.optional_callback("when", when, "request")
+        self.key = key_option(key)
+        self.name = _name(name, self.methods, [pattern.text for pattern in patterns])
+
+        self.cost = _cost(cost, rates)
+        self.count_if = checks.optional_callback("count_if", count_if, "status")
+        self.dry_run = checks.flag("dry_run", dry_run)
+        if on_store_error is not None:
+            on_store_error = checks.choice("on_store_error", on_store_error, POLICIES_BY_STRICTNESS)
+        self.on_store_error = on_store_error
+        refuse_shared_ban(self, key)
+        self._parsed = Parsed(rates, period_ms, ban_ms, targets, named=name is not None)
+
+    def replace(self, **changes: Any) -> "Rule":
+        """A copy with these arguments changed."""
+        arguments = {name: getattr(self, name) for name in _ARGUMENTS}
+        arguments.update(
+            path=self.path or None,
+            methods=self.methods or None,
+            name=self.name if self._parsed.named else None,
+        )
+        return Rule(**{**arguments, **changes})
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A limiter does its work on a rule at set-up, and would see only half of a later change.
+        if hasattr(self, name):
+            raise AttributeError(f"a Rule cannot be changed: make a new one with another {name}")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.name!r}>"
+
+
+_ARGUMENTS = list(inspect.signature(Rule).parameters)[:-1]
+
+
+def parsed(rule: Rule) -> Parsed:
+    return rule._parsed
+
+
+def refuse_shared_ban(rule: Rule, key: KeyFunction | None) -> None:
+    if rule.ban and key is everyone:
+        raise bad_option(
+            "ban", rule.ban, "with key=everyone one client could ban them all; drop one of the two"
+        )
+
+
+def _fixed_rates(limit: Limit, given_period: object, period: int | None) -> tuple[Rate, ...] | None:
+    if callable(limit):
+        checks.callback("limit", limit, "request")
+        return None
+    rates = parse_rates(limit, period)
+    if period is not None and bare_number(limit) is None:
+        raise bad_option("period", given_period, f"leave it out: {limit!r} names its own period")
+    return rates
+
+
+def _patterns(path: object) -> list[PathPattern]:
+    patterns = [parse_path("path", each) for each in checks.several(path)]
+    if path is not None and not patterns:
+        raise bad_option("path", path, "name a path, or leave it out to match all")
+    by_text = {pattern.text: pattern for pattern in patterns}
+    return [by_text[text] for text in sorted(by_text)]
+
+
+def _methods(methods: object) -> tuple[str, ...]:
+    names = " ".join(map(str, checks.several(methods))).upper().replace(",", " ").split()
+    sound = names and all(map(_METHOD.fullmatch, names)) and NO_METHOD.isdisjoint(names)
+    if methods is not None and not sound:
+        raise bad_option(
+            "methods", methods, 'use "POST" or ["GET", "POST"], or leave it out for all'
+        )
+    return tuple(sorted(set(names)))
+
+
+def _name(name: object, methods: Sequence[str], paths: Sequence[str]) -> str:
+    if name is None:
+        # A verbose regex has line breaks, which a header or a log line must not.
+        return " ".join(f"{','.join(methods)} {','.join(paths)}".split()) or "all"
+    if not isinstance(name, str) or not name.strip() or not name.strip().isprintable():
+        raise bad_option("name", name, 'use one line of text, like "login"')
+    return name.strip()
+
+
+def _cost(
+    cost: int | Callable[[Request], int], rates: Sequence[Rate] | None
+) -> int | Callable[[Request], int]:
+    if callable(cost):
+        return checks.callback("cost", cost, "request")
+    if not checks.is_int(cost) or cost < 0:
+        raise bad_option("cost", cost, "use a whole number, 0 or more, or a function")
+    if rates and cost > (least := min(rate.limit for rate in rates)):
+        raise bad_option("cost", cost, f"no request could pass; use at most the limit, {least}")
+    return cost

@@ -1,0 +1,62 @@
+"""A limiter's own rules: checked as a set, and found by name."""
+
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+
+from .._errors import ConfigError, bad_option, brief, suggest
+from .checks import several
+from .rates import Duration
+from .rule import Limit, Rule, parsed
+
+Rules = str | Rule | Iterable[str | Rule]
+DEFAULT = "default"
+
+
+class RuleSet:
+    def __init__(self, limit: Limit | None, period: Duration | None, rules: object) -> None:
+        given = several(rules)
+        for rule in given:
+            if not isinstance(rule, Rule):
+                raise bad_option("rules", rule, 'use a list like [Rule("5/minute", path="/login")]')
+        if limit is not None:
+            given.append(Rule(limit, period, name=DEFAULT))
+        elif period is not None:
+            raise bad_option("period", period, "add limit=, the number of requests in each period")
+        if not given:
+            raise ConfigError('a limiter needs limit= (like "100/minute"), rules= or both')
+        self.rules = _in_order(given)
+        self.by_name = {rule.name: rule for rule in self.rules}
+
+    def owns(self, rule: Rule) -> bool:
+        return self.by_name.get(rule.name) is rule
+
+    def find(self, rules: Rules, also: Iterable[Rule] = ()) -> tuple[Rule, ...]:
+        """The rules that app code means: ours (and `also`) by name, and any Rule that has one."""
+        known = self.by_name | {rule.name: rule for rule in also} if also else self.by_name
+        found = dict.fromkeys(self._one(rule, known) for rule in several(rules))
+        if not found:
+            raise bad_option("rule", rules, "name at least one rule")
+        return _in_order(found)
+
+    def _one(self, rule: object, known: Mapping[str, Rule]) -> Rule:
+        if isinstance(rule, str):
+            if rule.strip() not in known:
+                raise ConfigError(f"there is no rule named {brief(rule)}; {suggest(rule, known)}")
+            return known[rule.strip()]
+        if not isinstance(rule, Rule):
+            raise bad_option("rule", rule, "use a rule's name, a named Rule, or a list of them")
+        if not parsed(rule).named and not self.owns(rule):
+            raise bad_option("rule", rule, "give it a name=, which is what names its counter")
+        return rule
+
+
+def _in_order(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    """By name, so the order given never matters; the default last, as others may replace it."""
+    ordered = sorted(rules, key=lambda rule: (rule.name == DEFAULT, rule.name))
+    for rule, following in pairwise(ordered):
+        if rule.name == following.name:
+            raise ConfigError(
+                f"two rules are named {rule.name!r} and would share a counter: give each its own "
+                'name=, or join their rates in one rule, like "5/minute; 20/hour"'
+            )
+    return tuple(ordered)

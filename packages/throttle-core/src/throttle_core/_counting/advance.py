@@ -1,0 +1,93 @@
+"""All or none: the pure function that applies a batch to the states of its keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from .._algorithms.ban import Ban
+from .._algorithms.counter import Counter
+from .._algorithms.sliding_window import SlidingWindow
+from .batch import Batch, Change, Outcome, batch_of
+
+_KINDS: dict[str, type[Counter] | type[Ban]] = {
+    **dict.fromkeys(["spend", "check", "settle"], SlidingWindow),
+    **dict.fromkeys(["ban", "unban"], Ban),
+}
+
+
+@dataclass(slots=True)
+class Tally(Outcome):
+    """An outcome with all that the core reads from it, and that no store should."""
+
+    batch: Batch
+    before: Sequence[bytes | None]
+    counters: Sequence[Counter | Ban]
+    """For each key, as the batch left it."""
+    refusing: Sequence[str]
+    """The names of the rules that refuse, dry runs included."""
+
+    def undo(self) -> Batch:
+        refunds = {key: settlement(counter, 0) for key, counter in self.charges().items()}
+        return batch_of(refunds, self.batch.now)
+
+    def charges(self) -> dict[str, Counter]:
+        """What was charged, and so can be settled."""
+        return {
+            key: counter
+            for key, counter in zip(self.batch.keys, self.counters, strict=True)
+            if isinstance(counter, Counter) and self.admitted
+            if counter.change.kind == "spend" and counter.change.rule not in self.refusing
+        }
+
+    def states_after(self) -> dict[str, bytes | None]:
+        states = dict(zip(self.batch.keys, self.before, strict=True))
+        states.update((key, state) for key, state, _ in self.writes)
+        return states
+
+
+def advance(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
+    """Apply a batch to the states of its keys (None where there is none).
+
+    It is pure, so a store that loses a race can read again and rerun it.
+    """
+    return tally_up(batch, states)
+
+
+def tally_up(batch: Batch, states: Sequence[bytes | None]) -> Tally:
+    counters = []
+    refusing = []
+    admitted = True
+    for change, state in zip(batch.changes, states, strict=False):
+        counter = _KINDS[change.kind](change, state, batch.now)
+        counters.append(counter)
+        if counter.refuses and change.kind not in ("settle", "unban"):
+            admitted = admitted and change.dry_run
+            if change.rule not in refusing:
+                refusing.append(change.rule)
+    writes = []
+    for key, counter in zip(batch.keys, counters, strict=False):
+        if _make_change(counter, admitted, counter.change.rule in refusing):
+            writes.append((key, *counter.stored()))
+    return Tally(admitted, writes, batch, states, counters, refusing)
+
+
+def _make_change(counter: Counter | Ban, admitted: bool, rule_refuses: bool) -> bool:
+    """Whether there is a new state to write. A dry run that refuses holds back only its own."""
+    change = counter.change
+    if isinstance(counter, Ban):
+        if change.kind == "unban" and counter.refuses:
+            counter.lift()
+        elif change.kind == "ban" and rule_refuses and change.period and not counter.refuses:
+            counter.start(change.period)
+        else:
+            return False
+    elif change.kind == "spend" and change.amount and admitted and not rule_refuses:
+        counter.spend(change.amount)
+    else:
+        return change.kind == "settle" and counter.settle(change.amount, change.window)
+    return True
+
+
+def settlement(charged: Counter, cost: int) -> Change:
+    """The change that replaces a charge by its true cost."""
+    change = charged.change
+    return replace(change, kind="settle", amount=cost - change.amount, window=charged.stamp)

@@ -1,0 +1,1 @@
+"""A request, a response, the header styles and the refusal's body."""

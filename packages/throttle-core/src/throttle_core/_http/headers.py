@@ -1,0 +1,84 @@
+"""The three styles of rate-limit header."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from urllib.parse import quote
+
+from .._config.checks import choice, several
+from .._counting.advance import Tally
+from .._counting.batch import Batch, Change
+from .._results.usage import Usage, tightest
+
+HeaderPairs = list[tuple[str, str]]
+_Style = Callable[[Usage, Batch], HeaderPairs]
+
+# What a structured-field string can hold without an escape.
+_PLAIN = "".join(chr(code) for code in range(32, 127) if chr(code) not in '"\\%')
+
+
+class HeaderStyles:
+    def __init__(self, option: object) -> None:
+        given = option.split(",") if isinstance(option, str) else several(option)
+        names = dict.fromkeys(choice("headers", name, _STYLES) for name in given)
+        styles = [_STYLES[name] for name in names]
+        self._style = styles[0] if len(styles) == 1 else _all_of(styles)
+        self.name_policies = "draft-10" in names
+
+    def render(self, tally: Tally, refused: bool) -> HeaderPairs:
+        usage = tightest(tally, refused)
+        shown = usage.change.amount and not usage.change.dry_run
+        headers = self._style(usage, tally.batch) if shown else []
+        if usage.retry_at is not None:
+            headers.append(("Retry-After", f"{usage.reset}"))
+        return headers
+
+
+def policy_name(change: Change, batch: Batch) -> str:
+    """The rule's name, with the period too where the rule has several rates."""
+    rates = sum(other.rule == change.rule and other.kind != "ban" for other in batch.changes)
+    return _policy_name(change.rule, change.period if rates > 1 else None)
+
+
+@lru_cache(maxsize=1024)
+def _policy_name(rule: str, period: int | None) -> str:
+    name = quote(rule, safe=_PLAIN)
+    return name if period is None else f"{name}:{period / 1000:.12g}s"
+
+
+def _ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
+    return [
+        ("RateLimit-Limit", f"{usage.change.limit}"),
+        ("RateLimit-Remaining", f"{usage.remaining}"),
+        ("RateLimit-Reset", f"{usage.reset}"),
+    ]
+
+
+def _x_ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
+    return [
+        ("X-RateLimit-Limit", f"{usage.change.limit}"),
+        ("X-RateLimit-Remaining", f"{usage.remaining}"),
+        ("X-RateLimit-Reset", f"{(batch.now + 999) // 1000 + usage.reset}"),
+    ]
+
+
+def _draft_10(usage: Usage, batch: Batch) -> HeaderPairs:
+    policies = [
+        f'"{policy_name(rate, batch)}";q={rate.limit};w={(rate.period + 999) // 1000}'
+        for rate in batch.changes
+        if rate.amount and not rate.dry_run
+    ]
+    return [
+        ("RateLimit-Policy", ", ".join(policies)),
+        ("RateLimit", f'"{policy_name(usage.change, batch)}";r={usage.remaining};t={usage.reset}'),
+    ]
+
+
+def _all_of(styles: list[_Style]) -> _Style:
+    return lambda usage, batch: [pair for style in styles for pair in style(usage, batch)]
+
+
+_STYLES: dict[str, _Style] = {
+    "ratelimit": _ratelimit,
+    "draft-10": _draft_10,
+    "x-ratelimit": _x_ratelimit,
+}

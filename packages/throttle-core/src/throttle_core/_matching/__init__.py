@@ -1,0 +1,1 @@
+"""Paths and lists: which rules apply to a request."""

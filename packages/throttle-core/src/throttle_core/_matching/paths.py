@@ -1,0 +1,137 @@
+"""Path patterns. Whatever the path, matching one takes time linear in its length."""
+
+import re
+from dataclasses import dataclass
+
+from .._errors import ConfigError, bad_option
+
+NO_METHOD = {"ALL", "ANY", "TRUE", "FALSE", "NONE"}
+"""Words that would pass for a method's name, and then never match."""
+
+_WITH_METHOD = re.compile(r"([A-Za-z-]+)\s+(/.*)", re.DOTALL)
+_PLACEHOLDER = re.compile(r"(\{\w+(?::\s*\w+)?\}|<(?:\w+(?:\([^()<>/]*\))?:)?\w+>)")
+_SEVERAL_IN_ONE = re.compile(r"[\x00-\x1f]|[,; ]/")
+_ANY = "[^/]+"
+_TYPED = {
+    "int": r"\d++",
+    "float": r"\d++(?:\.\d++)?",
+    "slug": r"[-\w]+",
+    "uuid": r"[-0-9a-fA-F]{32,36}",
+}
+_STRAY = {
+    r"\*": 'a * can only end a pattern, as in "/api/*"; write {name} for one segment',
+    r"[{}<>]": "write a placeholder as {id}, {id:int} or <int:id>",
+    r"\$$": "text is matched whole and is no regex: drop the $, or pass re.compile(...)",
+    r"\?": "the query string is no part of the path; test it with when=",
+    r"%[0-9a-fA-F]{2}": "paths are matched after decoding, so write the character itself",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class PathPattern:
+    given: str | re.Pattern[str]
+    text: str
+    method: str | None
+    segments: tuple[str | None, ...]
+    """How every matching path begins, for the router's index. None stands for any one segment."""
+    exact: re.Pattern[str]
+    tidied: re.Pattern[str]
+
+
+def tidy(path: str) -> str:
+    """The path as a generous framework would route it. The root becomes the empty string."""
+    return "/".join(["", *filter(None, path.removesuffix("\n").split("/"))])
+
+
+def parse_path(option: str, given: object) -> PathPattern:
+    if isinstance(given, re.Pattern) and isinstance(given.pattern, str):
+        return PathPattern(given, given.pattern, None, (), given, given)
+    if not isinstance(given, str):
+        raise bad_option(option, given, 'use text like "/login", or a compiled str regex')
+    text, method = given.strip(), None
+    if tied := _WITH_METHOD.fullmatch(text):
+        method, text = tied[1].upper(), tied[2]
+        if method in NO_METHOD:
+            raise bad_option(option, given, f'for every method, write just "{text[:60]}"')
+    if not text.startswith("/"):
+        raise bad_option(option, given, f'start it with a slash: "/{text[:60]}"')
+    if _SEVERAL_IN_ONE.search(text):
+        raise bad_option(option, given, "give one path, or several in a list")
+    whole = f"{method} {text}" if method else text
+    try:
+        return PathPattern(
+            whole,
+            whole,
+            method,
+            _leading_segments(tidy(text)),
+            _compile(text, exact=True),
+            _compile(tidy(text), exact=False),
+        )
+    except ConfigError as error:
+        raise bad_option(option, given, str(error)) from None
+
+
+def _leading_segments(pattern: str) -> tuple[str | None, ...]:
+    segments: list[str | None] = []
+    for segment in pattern.split("/")[1:]:
+        kinds = [_kind(placeholder) for placeholder in _PLACEHOLDER.findall(segment)]
+        if segment == "*" or "path" in kinds:
+            break
+        segments.append(None if kinds else segment)
+    return tuple(segments)
+
+
+def _compile(pattern: str, *, exact: bool) -> re.Pattern[str]:
+    # Each run is what stands between two placeholders that may span slashes.
+    runs = [""]
+    spans = []
+    for segment in pattern.removesuffix("/*").split("/")[1:]:
+        if segment.startswith(":") and segment[1:].isidentifier():
+            raise ConfigError(f"write the placeholder as {{{segment[1:]}}}")
+        pieces = _PLACEHOLDER.split(segment)
+        literals = [_literal(text) for text in pieces[::2]]
+        placeholders = pieces[1::2]
+        runs[-1] += "/" + literals[0]
+        if any(_kind(placeholder) == "path" for placeholder in placeholders):
+            if len(placeholders) > 1:
+                raise ConfigError("give a path placeholder a segment of its own")
+            # Starlette's may be empty; Flask's and Django's may not.
+            spans.append(".*" if placeholders[0].startswith("{") else ".+")
+            runs.append(literals[1])
+        elif len(placeholders) == 1:
+            runs[-1] += _one_segment(placeholders[0]) + literals[1]
+        elif placeholders:
+            # Taking the first place that each literal fits, for good, rules out backtracking. It
+            # can be the wrong place for a type, so only the match that may loosen heeds types.
+            kinds = [_one_segment(each) if exact else _ANY for each in placeholders]
+            for kind, literal in zip(kinds[:-1], literals[1:-1], strict=True):
+                runs[-1] += f"(?>{_ANY + '?' if kind == _ANY else kind}{literal})"
+            runs[-1] += kinds[-1] + literals[-1]
+    regex = runs[0]
+    for span, run in zip(spans[:-1], runs[1:-1], strict=True):
+        regex += f"(?>{span}?{run})"
+    if spans:
+        regex += spans[-1] + runs[-1]
+    if pattern.endswith("/*"):
+        regex += "(?:/.*)?"
+    return re.compile(regex, re.DOTALL)
+
+
+def _literal(text: str) -> str:
+    for stray, fix in _STRAY.items():
+        if re.search(stray, text):
+            raise ConfigError(fix)
+    return re.escape(text)
+
+
+def _kind(placeholder: str) -> str:
+    before, _, after = placeholder[1:-1].rpartition(":")
+    return after.strip() if before and placeholder.startswith("{") else before
+
+
+def _one_segment(placeholder: str) -> str:
+    kind = _kind(placeholder)
+    if kind.startswith("any("):
+        words = (word.strip(" '\"") for word in kind[4:-1].split(","))
+        return f"(?:{'|'.join(map(re.escape, words))})"
+    return _TYPED.get(kind.partition("(")[0], _ANY)

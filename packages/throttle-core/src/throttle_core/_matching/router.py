@@ -1,0 +1,82 @@
+"""Which of many method and path patterns a request matches, without trying them all."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from .paths import PathPattern, tidy
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Some methods on one path pattern. None stands for all."""
+
+    methods: frozenset[str] | None
+    path: PathPattern | None
+
+
+def target(methods: Iterable[str], path: PathPattern | None) -> Target:
+    named = {path.method} if path and path.method else set(methods)
+    if "GET" in named:
+        named.add("HEAD")
+    return Target(frozenset(named) or None, path)
+
+
+@dataclass(slots=True)
+class _Node:
+    targets: list[tuple[int, Target]] = field(default_factory=list)
+    children: dict[str | None, "_Node"] = field(default_factory=dict)
+
+
+class Router(Generic[_Item]):
+    """Matches generously, as frameworks route, and says whether the path matched as sent too.
+
+    Only a match as sent may loosen a limit: the app may well route "/health/../admin" elsewhere.
+    """
+
+    def __init__(self, items: Iterable[tuple[_Item, Iterable[Target]]]) -> None:
+        self._items: list[_Item] = []
+        self._root = _Node()
+        for position, (item, targets) in enumerate(items):
+            self._items.append(item)
+            for each in targets:
+                node = self._root
+                for segment in each.path.segments if each.path else ():
+                    node = node.children.setdefault(segment, _Node())
+                node.targets.append((position, each))
+
+    def match(self, method: str, path: str) -> tuple[tuple[_Item, bool], ...]:
+        """The matching items in the order given, each with whether it matched as sent."""
+        method = method.upper()
+        tidied = tidy(path)
+        segments = tidied.split("/")[1:]
+        plain = ".." not in segments
+        found: dict[int, bool] = {}
+        candidates = self._candidates(segments)
+        if path.endswith("\n"):  # It may be all that a placeholder holds.
+            candidates += self._candidates([*segments, "\n"])
+        for position, each in candidates:
+            if each.methods is not None and method not in each.methods:
+                continue
+            if each.path is None or each.path.exact.fullmatch(path):
+                found[position] = plain
+            elif each.path.tidied.fullmatch(tidied) or each.path.tidied.fullmatch(tidied + "/"):
+                found.setdefault(position, False)
+        return tuple([(self._items[position], found[position]) for position in sorted(found)])
+
+    def _candidates(self, segments: list[str]) -> list[tuple[int, Target]]:
+        candidates = list(self._root.targets)
+        nodes = [self._root]
+        for segment in segments:
+            deeper = []
+            for node in nodes:
+                for child in (node.children.get(segment), node.children.get(None)):
+                    if child is not None:
+                        candidates += child.targets
+                        deeper.append(child)
+            if not deeper:
+                break
+            nodes = deeper
+        return candidates

@@ -1,0 +1,62 @@
+"""What a method and path alone say of a request: the same for all clients, so worked out once."""
+
+from dataclasses import dataclass
+
+from .._config.rule import Rule, parsed
+from .._memo import Memo
+from .lists import RequestList
+from .router import Router
+
+_LONGEST_REMEMBERED = 200
+
+_Matches = tuple[tuple[Rule | RequestList, bool], ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Route:
+    rules: tuple[tuple[Rule, bool], ...]
+    """Those whose path and methods match, each with whether it matched the path as sent."""
+    lists: tuple[RequestList, ...]
+    """Those that hold this path."""
+    reads_request: bool
+    """Whether more than the client's address is needed to make a plan."""
+
+
+class Routes:
+    def __init__(self, rules: tuple[Rule, ...], lists: list[RequestList], has_key: bool) -> None:
+        self._has_key = has_key
+        self._lists_have_tests = any(each.tests for each in lists)
+        self._router = Router[Rule | RequestList](
+            [
+                *((rule, parsed(rule).targets) for rule in rules),
+                *((each, each.paths) for each in lists),
+            ]
+        )
+        self.paths_matter = any(each.paths for each in lists) or any(
+            rule.path or rule.methods or rule.when for rule in rules
+        )
+        # Paths that match alike get the same object, so that they can share plans.
+        self._by_matches = Memo(self._describe)
+        self.by_method_and_path = Memo(self._find, _is_short)
+
+    def _find(self, method_and_path: tuple[str, str]) -> Route:
+        method, path = method_and_path
+        return self._by_matches[self._router.match(method, path), method.upper() == "OPTIONS"]
+
+    def _describe(self, found: tuple[_Matches, bool]) -> Route:
+        matches, may_be_preflight = found
+        rules = tuple((item, as_sent) for item, as_sent in matches if isinstance(item, Rule))
+        lists = tuple(
+            item
+            for item, as_sent in matches
+            if isinstance(item, RequestList) and (as_sent or not item.loosens)
+        )
+        has_callbacks = any(
+            self._has_key or rule.when or rule.key or callable(rule.limit) or callable(rule.cost)
+            for rule, _ in rules
+        )
+        return Route(rules, lists, has_callbacks or self._lists_have_tests or may_be_preflight)
+
+
+def _is_short(method_and_path: tuple[str, str]) -> bool:
+    return len(method_and_path[0]) + len(method_and_path[1]) <= _LONGEST_REMEMBERED

@@ -1,0 +1,1 @@
+"""From the rules that apply to a batch for the store."""

@@ -1,0 +1,58 @@
+"""A plan: all that is known of a request before the store is asked."""
+
+from typing import NamedTuple
+
+from .._clients.clients import Client
+from .._config.rule import Rule
+from .._counting.batch import Change, read_only
+from .._http.request import Request
+from .._results.reason import Reason
+from .compiled_rule import CompiledRule
+
+
+class Part(NamedTuple):
+    """One rule that applies, and whom it charges."""
+
+    compiled: CompiledRule
+    identity: str
+    keys: tuple[str, ...]
+
+    @property
+    def rule(self) -> Rule:
+        return self.compiled.rule
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return self.compiled.changes
+
+
+class Plan:
+    """Once drawn up it never changes, and unless it holds a request it may serve many."""
+
+    listed: Reason | None = None
+    identity: str | None = None
+    """Who the client is for rules with no key of their own, once one of them has asked."""
+    parts: tuple[Part, ...] = ()
+    keys: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()
+    dry_runs: tuple[str, ...] = ()
+    never_fits = False
+    awaits_status = False
+
+    def __init__(self, client: Client, request: Request | None) -> None:
+        self.client = client
+        self.request = request
+
+    def add(self, compiled: CompiledRule, identity: str) -> None:
+        rule, keys = compiled.rule, compiled.keys_for(identity)
+        self.parts += (Part(compiled, identity, keys),)
+        self.keys += keys
+        self.changes += compiled.changes
+        if rule.dry_run:
+            self.dry_runs += (rule.name,)
+        if rule.count_if:
+            self.awaits_status = True
+        if compiled.never_fits or self.never_fits:
+            # It is refused whatever the counts, which are asked for only to fill the headers.
+            self.never_fits = True
+            self.changes = tuple(map(read_only, self.changes))

@@ -1,0 +1,51 @@
+"""The names of counters in a store."""
+
+import re
+from urllib.parse import quote
+
+from .._clients.keys import digest
+from .._errors import bad_option
+
+_NAMESPACE = re.compile(r"[!-z|~]{1,64}")
+_LONGEST_IN_MEMORY = 64
+_LONGEST_RULE_NAME = 100
+
+
+class SharedKeys:
+    """Keys for a store outside the process. This is stored format version 1:
+
+        namespace:v1:{digest of the identity}:rule name:period in milliseconds, or "ban"
+
+    The braces keep a client's counters in one slot of a Redis cluster.
+    """
+
+    def __init__(self, namespace: object) -> None:
+        if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace.strip()):
+            raise bad_option(
+                "namespace", namespace, "use 1 to 64 ASCII characters, with no space or brace"
+            )
+        # No namespace holds a brace, so this never begins the keys of another.
+        self.prefix = namespace.strip() + ":v1:{"
+
+    def client(self, identity: str) -> str:
+        return digest(identity)
+
+    def around_client(self, rule: str, counter: int | str) -> tuple[str, str]:
+        name = quote(rule, safe="/,")
+        if len(name) > _LONGEST_RULE_NAME:
+            name = f"{name[:_LONGEST_RULE_NAME]}#{digest(rule)}"
+        return self.prefix, f"}}:{name}:{counter}"
+
+
+class MemoryKeys(SharedKeys):
+    """Keys that never leave the process: short, and made with no hashing for most requests."""
+
+    def __init__(self, namespace: object) -> None:
+        super().__init__(namespace)
+        self.prefix = digest(self.prefix)[:8]
+
+    def client(self, identity: str) -> str:
+        return identity if len(identity) <= _LONGEST_IN_MEMORY else "#" + digest(identity)
+
+    def around_client(self, rule: str, counter: int | str) -> tuple[str, str]:
+        return self.prefix + digest(f"{rule}:{counter}")[:8], ""

@@ -1,0 +1,1 @@
+"""What a caller gets back: the decision, its quotas, and the receipt to settle by."""

@@ -1,0 +1,198 @@
+"""The limiter's answer. Each figure is worked out only when somebody reads it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._clients.keys import untagged
+from .._errors import bad_option
+from .._http import refusal
+from .._http.headers import HeaderPairs, HeaderStyles
+from .._http.request import Request, RequestInfo, for_callbacks
+from .._http.response import Response
+from .reason import Reason
+from .receipt import Receipt
+from .usage import Usage, is_banned, longest_wait, read_usage, tightest
+from .verdict import Verdict
+
+# The request is a Request, or None after a `hit` or `peek` with a bare key.
+Responder = Callable[[Any, "Decision"], Response | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """One rate that was checked. `period` and `reset` are in seconds."""
+
+    rule: str
+    key: str = field(repr=False)
+    limit: int
+    period: float
+    remaining: int
+    reset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Renderer:
+    """How a limiter words its decisions."""
+
+    styles: HeaderStyles
+    responder: Responder | None
+
+
+class Decision:
+    """Whether a request may pass, and what to tell the client. It is true exactly when `allowed`.
+
+    Only a limiter makes one. The figures are None where nothing was counted.
+    """
+
+    _request: Request | None = None
+    _response: Response | None = None
+    _receipt: Receipt | None = None
+
+    def __init__(self, verdict: Verdict, renderer: Renderer) -> None:
+        self._verdict = verdict
+        self._renderer = renderer
+
+    def __bool__(self) -> bool:
+        return self._verdict.allowed
+
+    def __repr__(self) -> str:
+        names = ("allowed", "rule", "limit", "remaining", "reset", "retry_after", "degraded")
+        values = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"Decision(reason={self.reason.value!r}, {values})"
+
+    @property
+    def allowed(self) -> bool:
+        return self._verdict.allowed
+
+    @property
+    def reason(self) -> Reason:
+        plan, tally = self._verdict.plan, self._verdict.tally
+        if tally is None:
+            return Reason.STORE_ERROR if self.degraded else plan.listed or Reason.UNLIMITED
+        if self.allowed:
+            return Reason.OK
+        return Reason.BANNED if is_banned(tally) and not plan.never_fits else Reason.LIMITED
+
+    @property
+    def degraded(self) -> bool:
+        """The store was not reached, so `on_store_error` decided."""
+        return self._verdict.degraded
+
+    @property
+    def rule(self) -> str | None:
+        """The name of the tightest rule; on a refusal, of the one with the longest wait."""
+        if (tally := self._verdict.tally) and not self.allowed:
+            return longest_wait(read_usage(tally, refused=True)).change.rule
+        return usage.change.rule if (usage := self._tightest()) else None
+
+    @property
+    def limit(self) -> int | None:
+        """The limit of the tightest quota."""
+        return usage.change.limit if (usage := self._tightest()) else None
+
+    @property
+    def remaining(self) -> int | None:
+        """How many more units would pass right now."""
+        return usage.remaining if (usage := self._tightest()) else None
+
+    @property
+    def reset(self) -> int | None:
+        """Seconds: `retry_after`, else the wait for one unit if none remain, else the window's."""
+        return usage.reset if (usage := self._tightest()) else None
+
+    @property
+    def retry_after(self) -> int | None:
+        """The first whole second at which this request would pass; None if waiting is no use."""
+        if (usage := self._tightest()) is None:
+            return 1 if self.degraded and not self.allowed else None
+        return None if usage.retry_at is None else usage.reset
+
+    @property
+    def quotas(self) -> tuple[Quota, ...]:
+        """Every rate that was checked, those of dry runs too."""
+        if (tally := self._verdict.tally) is None:
+            return ()
+        keys = {part.rule.name: untagged(part.identity) for part in self._verdict.plan.parts}
+        return tuple(
+            Quota(rate.rule, keys[rate.rule], rate.limit, rate.period / 1000, u.remaining, u.reset)
+            for u in read_usage(tally, not self.allowed)
+            for rate in [u.change]
+        )
+
+    @property
+    def would_refuse(self) -> tuple[str, ...]:
+        """The names of the dry-run rules that would have refused."""
+        plan, tally = self._verdict.plan, self._verdict.tally
+        return tuple(name for name in tally.refusing if name in plan.dry_runs) if tally else ()
+
+    @property
+    def request(self) -> Request | None:
+        """The request as callbacks see it; None for a bare key."""
+        plan, asked = self._verdict.plan, self._verdict.asked
+        if plan.request is None and isinstance(asked, RequestInfo):
+            self._request = self._request or for_callbacks(asked, plan.client.ip)
+        return plan.request or self._request
+
+    @property
+    def headers(self) -> HeaderPairs:
+        """A new list of the (name, value) pairs to add to the response."""
+        verdict = self._verdict
+        if verdict.tally is None:
+            return [("Retry-After", str(wait))] if (wait := self.retry_after) else []
+        return self._renderer.styles.render(verdict.tally, not verdict.allowed)
+
+    @property
+    def response(self) -> Response | None:
+        """The complete refusal, headers included; None if allowed."""
+        if self._verdict.allowed:
+            return None
+        if self._response is None:
+            self._response = self._word_refusal()
+            asked = self._verdict.asked
+            if isinstance(asked, RequestInfo) and asked.method == "HEAD":
+                # Some servers send whatever body they are given. To them, "head" is no HEAD.
+                self._response = replace(self._response, body=b"")
+        return self._response
+
+    def _tightest(self) -> Usage | None:
+        if (tally := self._verdict.tally) is None:
+            return None
+        usage = tightest(tally, not self.allowed)
+        return None if usage.change.dry_run else usage
+
+    def _word_refusal(self) -> Response:
+        reason, renderer = self.reason, self._renderer
+        named = self._verdict.tally if renderer.styles.name_policies else None
+        default = refusal.problem(reason, self.headers, named)
+        if renderer.responder is None:
+            return default
+        # While the callback runs, `decision.response` is the default, for it to build on.
+        self._response = default
+        try:
+            custom = refusal.custom(renderer.responder(self.request, self))
+        finally:
+            self._response = None
+        return default if custom is None else refusal.completed(custom, reason, self.headers)
+
+
+# The limiter's way in. As functions, these stay off the public class.
+
+
+def verdict_of(decision: Decision) -> Verdict:
+    if not isinstance(decision, Decision):
+        raise bad_option("decision", decision, "pass what `hit` or `decide` returned")
+    return decision._verdict
+
+
+def receipt_of(decision: Decision) -> Receipt | None:
+    """None if nothing was charged. Most requests need none, so it is made when first asked for."""
+    verdict = decision._verdict
+    if decision._receipt is None and verdict.allowed and verdict.tally:
+        vars(decision).setdefault("_receipt", Receipt(verdict, verdict.tally))  # This is atomic.
+    return decision._receipt
+
+
+def is_final(decision: Decision) -> bool:
+    """Whether its own headers are those to send, whatever the response."""
+    return decision._receipt is None and not decision._verdict.plan.awaits_status

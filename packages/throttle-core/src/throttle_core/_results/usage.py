@@ -1,0 +1,88 @@
+"""How much of each rate is used after a batch, and how long to wait. The headers show this."""
+
+from dataclasses import dataclass
+
+from .._algorithms.ban import Ban
+from .._algorithms.counter import Counter
+from .._counting.advance import Tally
+from .._counting.batch import Change
+
+
+@dataclass(slots=True)
+class Usage:
+    """One rate."""
+
+    change: Change
+    remaining: int
+    reset: int
+    """In whole seconds from now."""
+    retry_at: int | None
+    """If it refuses the request, when it no longer will."""
+
+    @property
+    def never_fits(self) -> bool:
+        return self.change.amount > self.change.limit
+
+
+def read_usage(tally: Tally, refused: bool) -> list[Usage]:
+    usages = []
+    ban = None
+    for counter in tally.counters:
+        if isinstance(counter, Ban):
+            ban = counter if counter.refuses else None
+        else:
+            its_ban = ban if ban and ban.change.rule == counter.change.rule else None
+            usages.append(_usage(counter, refused, its_ban))
+    return usages
+
+
+def _usage(counter: Counter, refused: bool, ban: Ban | None) -> Usage:
+    """Its reset is the wait for this request if it refuses it, or for one unit if none remain."""
+    change = counter.change
+    remaining = max(change.limit - counter.used, 0)
+    refuses = refused and change.amount > remaining
+    if refuses and change.amount <= change.limit:
+        resets_at = counter.fits_at(change.limit - change.amount)
+    elif not remaining:
+        resets_at = counter.fits_at(change.limit - 1)
+    else:
+        resets_at = counter.resets_at()
+    if ban:
+        waits_for_units = change.amount and (refuses or not remaining)
+        resets_at = max(ban.until, resets_at) if waits_for_units else ban.until
+        remaining, refuses = 0, refused
+    reset = (resets_at - counter.now + 999) // 1000
+    return Usage(change, remaining, reset, resets_at if refuses else None)
+
+
+def tightest(tally: Tally, refused: bool) -> Usage:
+    """What the headers show. On a refusal its wait is the longest of all, or None if endless."""
+    usages = read_usage(tally, refused)
+    least = usages[0] if len(usages) == 1 else min(usages, key=_rank)
+    if not refused:
+        return least
+    remaining = 0 if is_banned(tally) else least.remaining
+    longest = longest_wait(usages)
+    if longest.never_fits:
+        return Usage(least.change, remaining, least.reset, None)
+    retry_at = max(usage.retry_at or 0 for usage in refusing(usages))
+    return Usage(least.change, remaining, longest.reset, retry_at)
+
+
+def refusing(usages: list[Usage]) -> list[Usage]:
+    return [usage for usage in usages if usage.retry_at is not None and not usage.change.dry_run]
+
+
+def longest_wait(usages: list[Usage]) -> Usage:
+    return max(refusing(usages), key=lambda usage: (usage.never_fits, usage.reset))
+
+
+def is_banned(tally: Tally) -> bool:
+    return any(
+        isinstance(ban, Ban) and ban.refuses and not ban.change.dry_run for ban in tally.counters
+    )
+
+
+def _rank(usage: Usage) -> tuple[bool, bool, int, int]:
+    """Least remaining, then latest reset. What no header may show comes last."""
+    return usage.change.dry_run, not usage.change.amount, usage.remaining, -usage.reset

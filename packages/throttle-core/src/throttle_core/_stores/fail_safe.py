@@ -1,0 +1,103 @@
+"""The limiter's way to its store. A failure comes back as None or False, never as an exception."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from .._counting.advance import Tally, tally_up
+from .._counting.batch import Batch, Outcome
+from .._errors import StoreError
+from .breaker import Breaker
+from .memory import MemoryStore
+from .protocol import Store
+from .recent_refusals import RecentRefusals
+from .steps import Steps, StoreCall
+
+_FAILED: Any = object()
+
+
+class FailSafeStore:
+    def __init__(self, store: Store, store_url: str) -> None:
+        self._store = store
+        self._breaker = Breaker(store_url)
+        self._refusals = RecentRefusals()
+        self._local = MemoryStore()
+        self._local_expires: float | None = None
+
+    # Every request makes one of these two calls, so they do without the cost of steps.
+    def apply(self, batch: Batch) -> Tally | None:
+        tally = self._refusals.recall(batch)
+        if tally is None and self._breaker.lets_through(batch.now):
+            ticket = self._refusals.ticket()
+            try:
+                return self._note(self._store.apply(batch), ticket)
+            except StoreError as error:
+                self._breaker.failed(error, batch.now)
+        return tally
+
+    async def aapply(self, batch: Batch) -> Tally | None:
+        tally = self._refusals.recall(batch)
+        if tally is None and self._breaker.lets_through(batch.now):
+            ticket = self._refusals.ticket()
+            try:
+                return self._note(await self._store.aapply(batch), ticket)
+            except StoreError as error:
+                self._breaker.failed(error, batch.now)
+        return tally
+
+    def apply_locally(self, batch: Batch) -> Tally:
+        """For `on_store_error="local"`."""
+        tally = cast(Tally, self._local.apply(batch))
+        for _, _, ttl in tally.writes:
+            self._local_expires = max(self._local_expires or batch.now, batch.now + ttl)
+        return tally
+
+    def look(self, batch: Batch) -> Steps[Tally | None]:
+        call = StoreCall(self._store.get, self._store.aget, (batch.keys, batch.now))
+        states = yield from self._attempt(call, batch.now)
+        return None if states is _FAILED else tally_up(batch, states)
+
+    # These three forget remembered refusals even if the call fails: it may have taken effect.
+    def amend(self, batch: Batch) -> Steps[Tally | None]:
+        call = StoreCall(self._store.apply, self._store.aapply, (batch,))
+        try:
+            tally = yield from self._attempt(call, batch.now)
+        finally:
+            self._refusals.forget(batch.keys)
+        return None if tally is _FAILED else cast(Tally, tally)
+
+    def delete(self, keys: Sequence[str], now: int) -> Steps[bool]:
+        self._local.delete(keys)
+        call = StoreCall(self._store.delete, self._store.adelete, (keys,))
+        try:
+            return (yield from self._attempt(call, now)) is not _FAILED
+        finally:
+            self._refusals.forget(keys)
+
+    def clear(self, prefix: str, now: int) -> Steps[bool]:
+        self._local.clear(prefix)
+        call = StoreCall(self._store.clear, self._store.aclear, (prefix,))
+        try:
+            return (yield from self._attempt(call, now)) is not _FAILED
+        finally:
+            self._refusals.forget_all()
+
+    def _attempt(self, call: StoreCall, now: int) -> Steps[Any]:
+        if not self._breaker.lets_through(now):
+            return _FAILED
+        try:
+            result = yield call
+        except StoreError as error:
+            self._breaker.failed(error, now)
+            return _FAILED
+        self._breaker.succeeded(now)
+        return result
+
+    def _note(self, outcome: Outcome, ticket: int) -> Tally:
+        tally = cast(Tally, outcome)
+        now = tally.batch.now
+        self._breaker.succeeded(now)
+        # The local counts outlive an outage, lest a store that flaps hand out fresh quotas.
+        if self._local_expires is not None and now >= self._local_expires:
+            self._local, self._local_expires = MemoryStore(), None
+        self._refusals.note(tally, ticket)
+        return tally
