@@ -1,14 +1,16 @@
 """Our stores pass the conformance suite, and stores with known faults do not."""
 
 import asyncio
+import contextlib
 
 import pytest
 
-from throttle_core import Batch, MemoryStore, advance
+from throttle_core import Batch, MemoryStore, StoreError, advance
 from throttle_core.testing import StoreConformance
 from throttle_redis import RedisStore
 from throttle_sqlite import SQLiteStore
 
+from ..support.processes import free_port
 from ..support.redis_servers import RedisServer, cluster_url
 
 
@@ -23,6 +25,10 @@ class TestSQLite(StoreConformance):
     def store(self, tmp_path):
         return SQLiteStore(tmp_path / "limits.db")
 
+    @pytest.fixture
+    def broken_store(self, tmp_path):
+        return SQLiteStore(tmp_path / "no such folder" / "limits.db")
+
 
 class TestRedis(StoreConformance):
     histories = 300  # This is what holds the Lua and the Python equal.
@@ -30,6 +36,10 @@ class TestRedis(StoreConformance):
     @pytest.fixture
     def store(self, shared_redis):
         return RedisStore(shared_redis.url, timeout=10)
+
+    @pytest.fixture
+    def broken_store(self):
+        return RedisStore(f"redis://127.0.0.1:{free_port()}")
 
 
 class TestRedisCluster(StoreConformance):
@@ -101,6 +111,35 @@ class ClearsTooMuch(MemoryStore):
         super().clear(prefix.partition("*")[0])
 
 
+class CutsStates(MemoryStore):
+    def apply(self, batch):
+        outcome = super().apply(batch)
+        self._states.update((key, state[:25]) for key, state, _ in outcome.writes)
+        return outcome
+
+
+class DropsBriefWrites(MemoryStore):
+    def apply(self, batch):
+        outcome = advance(batch, self.get(batch.keys, batch.now))
+        self._states.update((key, state) for key, state, ttl in outcome.writes if ttl >= 1000)
+        return outcome
+
+
+class SwallowsErrors(MemoryStore):
+    def apply(self, batch):
+        with contextlib.suppress(StoreError):
+            return super().apply(batch)
+
+
+def test_the_suite_catches_a_failure_that_is_no_store_error():
+    class LetsItsOwnErrorOut(SQLiteStore):
+        async def adelete(self, keys):
+            raise OSError("unplugged")
+
+    with pytest.raises(AssertionError, match=r"adelete\(\) must raise StoreError.*unplugged"):
+        StoreConformance().test_reports_a_failure_as_a_store_error(LetsItsOwnErrorOut("/no/a.db"))
+
+
 @pytest.mark.parametrize(
     ("faulty", "test", "arguments", "message"),
     [
@@ -108,6 +147,9 @@ class ClearsTooMuch(MemoryStore):
         (NotAtomic, "is_exact_under_tasks", (), "not atomic: racing tasks got 80 past"),
         (ChargesPartOfABatch, "charges_all_of_a_batch_or_none", ("ab", 1), "part of a batch"),
         (ChargesPartOfABatch, "agrees_with_the_core_on_random_histories", (), "apply()"),
+        (CutsStates, "keeps_the_largest_state_whole", (), "may have 1033 bytes"),
+        (DropsBriefWrites, "gives_back_what_an_outcome_spent", (), "did not give the units back"),
+        (SwallowsErrors, "works_on_after_an_error_in_the_middle_of_a_call", (), "must raise"),
         (NeverExpires, "forgets_a_state_when_its_time_is_up", (), "never expires"),
         (WritesOnlyIfAdmitted, "holds_a_ban_until_it_ends", (), "refused can have writes"),
         (ClearsTooMuch, "clears_one_namespace_only", ("a*",), "plain text, not a pattern"),

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from redis.exceptions import NoScriptError
 
@@ -67,7 +66,7 @@ def _apply_shard_by_shard(
             changes = [change_of[key] for key in keys]
             if refused:
                 # Still asked: its wait may be the longest, and it may start a ban.
-                changes = [replace(c, kind="check") if c.kind == "spend" else c for c in changes]
+                changes = [change.as_check() for change in changes]
             part = Batch(keys, changes, batch.now)
             states = yield from _run_script(topology, part)
             before.update(zip(keys, states, strict=True))

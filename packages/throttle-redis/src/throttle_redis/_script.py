@@ -1,4 +1,4 @@
-"""A batch as the arguments of apply.lua, and its reply as states."""
+"""The Lua script; a batch as its arguments; and its reply as states."""
 
 from functools import lru_cache
 from hashlib import sha1
@@ -9,47 +9,77 @@ from throttle_core import Batch, Change
 
 from ._steps import command
 
-_SOURCE = files(__package__).joinpath("apply.lua").read_bytes()
-BY_HASH = b"EVALSHA", sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
-IN_FULL = b"EVAL", _SOURCE
-
-_KINDS = {"spend": 0, "check": 1, "settle": 2, "ban": 3, "unban": 4}
-_CHANGE = Struct("<BBHdddd")
+# apply.lua knows actions and algorithms by their places in these lists.
+_ACTIONS = ["spend", "check", "settle", "ban", "unban"]
+_ALGORITHMS = {
+    "": "sliding_window",
+    "-log": "sliding_log",
+    "-bucket": "token_bucket",
+    "-fixed": "fixed_window",
+    "-calendar": "calendar",
+}
+_KINDS = {
+    action + suffix: (action_code, algorithm_code)
+    for action_code, action in enumerate(_ACTIONS)
+    for algorithm_code, suffix in enumerate([""] if "ban" in action else _ALGORITHMS)
+}
+_CHANGE = Struct("<BBBHdddddd")
 _END = Struct("<d2s")
 
 
+def _lua(name: str) -> str:
+    return (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
+
+
+_FUNCTIONS = [f"local function {n}(...)\n{_lua(n)}end\n" for n in [*_ALGORITHMS.values(), "ban"]]
+_SOURCE = "".join([_lua("arithmetic"), *_FUNCTIONS, _lua("apply")]).encode()
+BY_HASH = b"EVALSHA", sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
+IN_FULL = b"EVAL", _SOURCE
+
+
 def script_call(how: tuple[bytes, bytes], batch: Batch) -> bytes:
-    return _up_to_the_time(how, tuple(batch.keys), tuple(batch.changes)) + _END.pack(
-        batch.now, b"\r\n"
-    )
+    ends = tuple([change.ends(batch.now) if change.ends else 0 for change in batch.changes])
+    start = _up_to_the_time(how, tuple(batch.keys), tuple(batch.changes), ends)
+    return start + _END.pack(batch.now, b"\r\n")
 
 
 @lru_cache(maxsize=2048)
 def _up_to_the_time(
-    how: tuple[bytes, bytes], keys: tuple[str, ...], changes: tuple[Change, ...]
+    how: tuple[bytes, bytes],
+    keys: tuple[str, ...],
+    changes: tuple[Change, ...],
+    ends: tuple[int, ...],
 ) -> bytes:
     """The time comes last, since all the rest is the same for a client's next request."""
     rules: dict[str, int] = {}
     packed = b"".join(
         _CHANGE.pack(
-            _KINDS[change.kind],
+            *_codes(change.kind),
             change.dry_run,
             rules.setdefault(change.rule, len(rules)),
             change.period,
             change.limit,
+            change.capacity,
             change.amount,
             change.window,
+            end,
         )
-        for change in changes
+        for change, end in zip(changes, ends, strict=True)
     )
     return command(*how, b"%d" % len(keys), *map(str.encode, keys), packed + bytes(8))[: -_END.size]
 
 
+def _codes(kind: str) -> tuple[int, int]:
+    if kind not in _KINDS:
+        raise ValueError(f"unknown kind of change: {kind!r}")
+    return _KINDS[kind]
+
+
 def states_in(reply: bytes) -> list[bytes | None]:
     states = []
-    start = 0
-    while start < len(reply):
-        end = start + 1 + reply[start]
-        states.append(reply[start + 1 : end] or None)
-        start = end
+    end = 0
+    while end < len(reply):
+        start = end + 2
+        end = start + int.from_bytes(reply[end:start])
+        states.append(reply[start:end] or None)
     return states

@@ -59,6 +59,8 @@ class Sandbox:
         options = original.options
         self.limiter = Limiter(
             rules=[self._rule(rule) for rule in original.rules],
+            algorithm=options["algorithm"],
+            timezone=options["timezone"],
             key=self._watched("the limiter's key", options["key"], None),
             safelist=self._list("the safelist", options["safelist"]),
             blocklist=self._list("the blocklist", options["blocklist"]),

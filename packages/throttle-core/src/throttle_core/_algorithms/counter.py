@@ -27,9 +27,9 @@ class Counter(ABC):
 
     @property
     def refuses(self) -> bool:
-        """Whether the change's amount would pass the limit."""
+        """Whether the change's amount is more than there is room for."""
         amount = self.change.amount
-        return amount > 0 and self.used + amount > self.change.limit
+        return amount > 0 and self.used + amount > self.change.capacity
 
     @property
     @abstractmethod

@@ -1,6 +1,7 @@
 """The limiter's options and their defaults."""
 
 from collections.abc import Callable, Iterable, Iterator
+from datetime import tzinfo
 from time import time
 from typing import Literal, TypedDict
 
@@ -10,6 +11,7 @@ from .._matching.lists import IpObject, ListEntry
 from .._results.decision import Responder
 from .._results.observers import Observer
 from .._stores.protocol import Store
+from .algorithms import DEFAULT_ALGORITHM
 from .checks import StoreErrorPolicy, no_unknown_options
 from .rates import Duration
 from .rule import Limit, Rule
@@ -22,6 +24,8 @@ class LimiterOptions(TypedDict, total=False):
 
     limit: Limit | None
     period: Duration | None
+    algorithm: str
+    timezone: str | tzinfo
     key: KeyFunction | None
     rules: Rule | Iterable[Rule] | None
     safelist: ListEntry | Iterable[ListEntry] | None
@@ -43,6 +47,8 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
     options: LimiterOptions = {
         "limit": None,
         "period": None,
+        "algorithm": DEFAULT_ALGORITHM,
+        "timezone": "UTC",
         "key": None,
         "rules": None,
         "safelist": None,

@@ -16,6 +16,8 @@ class Rate(NamedTuple):
 
     limit: int
     period: int
+    unit: str | None = None
+    """The period's name, if it is one unit of the calendar and was written as such."""
 
 
 MAX_LIMIT = 10**12
@@ -36,6 +38,9 @@ _UNITS = {
         ("y year years", 365 * _DAY),
     ]
     for spelling in spellings.split()
+}
+_CALENDAR_UNITS = {
+    _UNITS[name]: name for name in ("minute", "hour", "day", "week", "month", "year")
 }
 _DURATION = re.compile(r"([0-9]*\.?[0-9]+)?\s*([a-z]*)")
 _RATE = re.compile(r"([0-9]+)\s*(?:/|per)\s*(.*[a-z])")
@@ -75,14 +80,15 @@ def parse_rates(limit: object, period: int | None) -> tuple[Rate, ...]:
     if len(text) > _MAX_TEXT:
         raise bad_option("limit", limit, f"keep it to {_MAX_TEXT} characters")
     # A period names its counter, so of two rates with one period only the stricter can count.
-    strictest: dict[int, int] = {}
+    strictest: dict[int, Rate] = {}
     for part in _RATE_SEPARATOR.split(_THOUSANDS_SEPARATOR.sub("", text.lower())):
         if part := part.strip():
-            units, length = _read_rate(part, limit)
-            strictest[length] = min(units, strictest.get(length, units))
+            rate = _read_rate(part, limit)
+            if rate.period not in strictest or rate.limit < strictest[rate.period].limit:
+                strictest[rate.period] = rate
     if not strictest:
         raise bad_option("limit", limit, _RATE_FORMS)
-    return tuple(Rate(units, length) for length, units in sorted(strictest.items()))
+    return tuple(strictest[length] for length in sorted(strictest))
 
 
 def bare_number(limit: object) -> int | None:
@@ -105,7 +111,10 @@ def _read_rate(text: str, limit: object) -> Rate:
         raise bad_option("limit", limit, f"cannot read {brief(text)}; {_RATE_FORMS}")
     if not 1 <= period <= MAX_PERIOD:
         raise bad_option("limit", limit, f"use a period {_PERIOD_RANGE}")
-    return Rate(_in_range(int(match[1]), limit), round(period))
+    unit = (
+        _CALENDAR_UNITS.get(round(period)) if match[2].removeprefix("1").strip() in _UNITS else None
+    )
+    return Rate(_in_range(int(match[1]), limit), round(period), unit)
 
 
 def _in_range(units: int, limit: object) -> int:

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
+from datetime import tzinfo
 from typing import Any, NamedTuple, Never
 
 from .._clients.keys import KeyFunction, everyone, key_option
@@ -11,6 +12,7 @@ from .._http.request import Request
 from .._matching.paths import NO_METHOD, PathPattern, parse_path
 from .._matching.router import Target, target
 from . import checks
+from .algorithms import burst_option, check_rates, rules_algorithm, timezone_option
 from .checks import POLICIES_BY_STRICTNESS, StoreErrorPolicy
 from .rates import Duration, Rate, bare_number, parse_duration, parse_rates
 
@@ -52,6 +54,9 @@ class Rule:
         ban: Duration | None = None,
         dry_run: bool = False,
         on_store_error: StoreErrorPolicy | None = None,
+        algorithm: str | None = None,
+        burst: int | None = None,
+        timezone: str | tzinfo | None = None,
         **unknown: Never,
     ) -> None:
         if unknown:
@@ -74,7 +79,12 @@ class Rule:
         self.key = key_option(key)
         self.name = _name(name, self.methods, [pattern.text for pattern in patterns])
 
-        self.cost = _cost(cost, rates)
+        self.algorithm = rules_algorithm(algorithm, burst, timezone)
+        self.burst = burst_option(burst)
+        self.timezone = None if timezone is None else timezone_option(timezone)
+        check_rates(self.name, self.algorithm, self.burst, rates or ())
+
+        self.cost = _cost(cost, rates, self.burst)
         self.count_if = checks.optional_callback("count_if", count_if, "status")
         self.dry_run = checks.flag("dry_run", dry_run)
         if on_store_error is not None:
@@ -155,12 +165,14 @@ def _name(name: object, methods: Sequence[str], paths: Sequence[str]) -> str:
 
 
 def _cost(
-    cost: int | Callable[[Request], int], rates: Sequence[Rate] | None
+    cost: int | Callable[[Request], int], rates: Sequence[Rate] | None, burst: int | None
 ) -> int | Callable[[Request], int]:
     if callable(cost):
         return checks.callback("cost", cost, "request")
     if not checks.is_int(cost) or cost < 0:
         raise bad_option("cost", cost, "use a whole number, 0 or more, or a function")
-    if rates and cost > (least := min(rate.limit for rate in rates)):
+    if burst and cost > burst:
+        raise bad_option("cost", cost, f"no request could pass; use at most the burst, {burst}")
+    if rates and not burst and cost > (least := min(rate.limit for rate in rates)):
         raise bad_option("cost", cost, f"no request could pass; use at most the limit, {least}")
     return cost

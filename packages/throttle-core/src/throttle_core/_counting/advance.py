@@ -5,12 +5,17 @@ from dataclasses import dataclass, replace
 
 from .._algorithms.ban import Ban
 from .._algorithms.counter import Counter
-from .._algorithms.sliding_window import SlidingWindow
-from .batch import Batch, Change, Outcome, batch_of
+from .._algorithms.table import ALGORITHMS
+from .batch import Batch, Change, Outcome, batch_of, doing
 
 _KINDS: dict[str, type[Counter] | type[Ban]] = {
-    **dict.fromkeys(["spend", "check", "settle"], SlidingWindow),
-    **dict.fromkeys(["ban", "unban"], Ban),
+    "ban": Ban,
+    "unban": Ban,
+    **{
+        algorithm.kind(action): algorithm.counter
+        for algorithm in ALGORITHMS.values()
+        for action in ("spend", "check", "settle")
+    },
 }
 
 
@@ -35,7 +40,7 @@ class Tally(Outcome):
             key: counter
             for key, counter in zip(self.batch.keys, self.counters, strict=True)
             if isinstance(counter, Counter) and self.admitted
-            if counter.change.kind == "spend" and counter.change.rule not in self.refusing
+            if counter.change.action == "spend" and counter.change.rule not in self.refusing
         }
 
     def states_after(self) -> dict[str, bytes | None]:
@@ -57,9 +62,11 @@ def tally_up(batch: Batch, states: Sequence[bytes | None]) -> Tally:
     refusing = []
     admitted = True
     for change, state in zip(batch.changes, states, strict=False):
+        if change.kind not in _KINDS:
+            raise ValueError(f"unknown kind of change: {change.kind!r}")
         counter = _KINDS[change.kind](change, state, batch.now)
         counters.append(counter)
-        if counter.refuses and change.kind not in ("settle", "unban"):
+        if counter.refuses and change.action not in ("settle", "unban"):
             admitted = admitted and change.dry_run
             if change.rule not in refusing:
                 refusing.append(change.rule)
@@ -80,14 +87,14 @@ def _make_change(counter: Counter | Ban, admitted: bool, rule_refuses: bool) -> 
             counter.start(change.period)
         else:
             return False
-    elif change.kind == "spend" and change.amount and admitted and not rule_refuses:
+    elif change.action == "spend" and change.amount and admitted and not rule_refuses:
         counter.spend(change.amount)
     else:
-        return change.kind == "settle" and counter.settle(change.amount, change.window)
+        return change.action == "settle" and counter.settle(change.amount, change.window)
     return True
 
 
 def settlement(charged: Counter, cost: int) -> Change:
     """The change that replaces a charge by its true cost."""
     change = charged.change
-    return replace(change, kind="settle", amount=cost - change.amount, window=charged.stamp)
+    return replace(doing("settle", change), amount=cost - change.amount, window=charged.stamp)

@@ -1,9 +1,8 @@
 """What the limiter asks of a store, and what the store hands back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 Write = tuple[str, bytes, int]
 
@@ -18,17 +17,38 @@ class Change:
     ban      refuse while a ban lasts; if the rule's units do not fit, start one of `period`
     unban    end a ban
 
-    The changes of one rule stand together, its ban first. Later releases may add kinds.
+    The first three are the sliding window's. The other algorithms' end in "-log", "-bucket",
+    "-fixed" and "-calendar", as in "spend-log". Later releases may add kinds.
+
+    The changes of one rule stand together, its ban first.
     Changes are reused and compare by identity, so they are cheap keys for a store's cache.
     """
 
-    kind: Literal["spend", "check", "settle", "ban", "unban"]
+    kind: str
     rule: str
     period: int
     limit: int = 0
     amount: int = 0
     window: int = 0
     dry_run: bool = False
+    burst: int = 0
+    """What a bucket holds, if not its limit."""
+    ends: Callable[[int], int] | None = None
+    """For the calendar: from a time to the end of its period."""
+
+    @property
+    def action(self) -> str:
+        """The kind without its algorithm."""
+        return self.kind.partition("-")[0]
+
+    @property
+    def capacity(self) -> int:
+        """The most units that may be in use at once."""
+        return self.burst or self.limit
+
+    def as_check(self) -> "Change":
+        """A spend as the check of the same units; any other change as it is."""
+        return doing("check", self) if self.action == "spend" else self
 
 
 @dataclass(slots=True)
@@ -59,6 +79,11 @@ def batch_of(changes: dict[str, Change], now: int) -> Batch:
     return Batch(list(changes), list(changes.values()), now)
 
 
+def doing(action: str, change: Change) -> Change:
+    """Another action on the same counter."""
+    return replace(change, kind=action + change.kind.removeprefix(change.action))
+
+
 def read_only(change: Change) -> Change:
     """The same question, asked without spending anything or starting a ban."""
-    return replace(change, period=0) if change.kind == "ban" else replace(change, kind="check")
+    return replace(change, period=0) if change.kind == "ban" else change.as_check()

@@ -47,7 +47,7 @@ def _policy_name(rule: str, period: int | None) -> str:
 
 def _ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
     return [
-        ("RateLimit-Limit", f"{usage.change.limit}"),
+        ("RateLimit-Limit", f"{usage.change.capacity}"),
         ("RateLimit-Remaining", f"{usage.remaining}"),
         ("RateLimit-Reset", f"{usage.reset}"),
     ]
@@ -55,7 +55,7 @@ def _ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
 
 def _x_ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
     return [
-        ("X-RateLimit-Limit", f"{usage.change.limit}"),
+        ("X-RateLimit-Limit", f"{usage.change.capacity}"),
         ("X-RateLimit-Remaining", f"{usage.remaining}"),
         ("X-RateLimit-Reset", f"{(batch.now + 999) // 1000 + usage.reset}"),
     ]
@@ -63,7 +63,7 @@ def _x_ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
 
 def _draft_10(usage: Usage, batch: Batch) -> HeaderPairs:
     policies = [
-        f'"{policy_name(rate, batch)}";q={rate.limit};w={(rate.period + 999) // 1000}'
+        f'"{policy_name(rate, batch)}";q={rate.capacity};w={_window(rate)}'
         for rate in batch.changes
         if rate.amount and not rate.dry_run
     ]
@@ -71,6 +71,12 @@ def _draft_10(usage: Usage, batch: Batch) -> HeaderPairs:
         ("RateLimit-Policy", ", ".join(policies)),
         ("RateLimit", f'"{policy_name(usage.change, batch)}";r={usage.remaining};t={usage.reset}'),
     ]
+
+
+def _window(rate: Change) -> int:
+    """The seconds in which the whole quota comes back, which a burst makes more or fewer."""
+    milliseconds = -(-rate.period * rate.burst // rate.limit) if rate.burst else rate.period
+    return (milliseconds + 999) // 1000
 
 
 def _all_of(styles: list[_Style]) -> _Style:

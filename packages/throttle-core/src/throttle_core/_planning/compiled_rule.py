@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from .._algorithms.calendar import PeriodEnds
 from .._algorithms.states import MAX_COUNT
+from .._algorithms.table import ALGORITHMS
+from .._config.algorithms import algorithm_option, check_rates, timezone_option
 from .._config.checks import is_int, not_awaitable
 from .._config.rates import Rate, parse_rates
 from .._config.rule import Rule, parsed
@@ -31,7 +34,9 @@ class CompiledRule:
 class RuleCompiler:
     """Compiles a rule once, so that a request only has to fill in its client."""
 
-    def __init__(self, keys: SharedKeys) -> None:
+    def __init__(self, keys: SharedKeys, algorithm: object, timezone: object) -> None:
+        self._algorithm = algorithm_option(algorithm)
+        self._timezone = timezone_option(timezone)
         self._keys = keys
         self._compiled = lru_cache(maxsize=1024)(self._compile)
         self._parse = lru_cache(maxsize=256, typed=True)(parse_rates)
@@ -44,6 +49,10 @@ class RuleCompiler:
         if rates is None:
             return None
         return self._compiled(rule, rates, _cost(rule, request) if cost is None else cost)
+
+    def check(self, rule: Rule) -> None:
+        """At set-up: that its fixed rates suit the algorithm that it will get."""
+        self._compiled(rule, parsed(rule).rates or (), 0)
 
     def ban_alone(self, rule: Rule) -> CompiledRule:
         return self._compiled(rule, (), 0)
@@ -63,11 +72,24 @@ class RuleCompiler:
 
     def _compile(self, rule: Rule, rates: tuple[Rate, ...], cost: int) -> CompiledRule:
         name, dry_run = rule.name, rule.dry_run
-        too_dear = any(cost > limit for limit, _ in rates)
+        algorithm_name = rule.algorithm or self._algorithm
+        check_rates(name, algorithm_name, rule.burst, rates)
+        algorithm = ALGORITHMS[algorithm_name]
         changes = [
-            Change("spend", name, period, limit, cost, 0, dry_run) for limit, period in rates
+            Change(
+                algorithm.kind("spend"),
+                name,
+                rate.period,
+                rate.limit,
+                cost,
+                dry_run=dry_run,
+                burst=rule.burst or 0,
+                ends=self._ends(rule, rate) if algorithm_name == "calendar" else None,
+            )
+            for rate in rates
         ]
-        counters: list[int | str] = [period for _, period in rates]
+        counters = [algorithm.counter_name(rate.period) for rate in rates]
+        too_dear = any(cost > change.capacity for change in changes)
         if rule.ban:
             # With count_if it is the response, not the request, that starts a ban.
             length = 0 if rule.count_if or too_dear else parsed(rule).ban
@@ -82,6 +104,9 @@ class RuleCompiler:
             never_fits=too_dear and not dry_run,
             store_keys=self._keys,
         )
+
+    def _ends(self, rule: Rule, rate: Rate) -> PeriodEnds:
+        return PeriodEnds(rate.unit or "", rule.timezone or self._timezone)
 
 
 def units(source: str, cost: object) -> int:

@@ -34,7 +34,7 @@ class Planner:
         self._default = rule_set.by_name.get(DEFAULT)
         self._routes = Routes(rules, self._lists, has_key=self._key is not None)
         self._plans = Memo(self._draw_up)
-        self._compiler = RuleCompiler(keys)
+        self._compiler = RuleCompiler(keys, options["algorithm"], options["timezone"])
         self._precompiled = {
             rule: self._compiler.for_request(rule, None, None)
             for rule in rules
@@ -42,6 +42,7 @@ class Planner:
         }
         for rule in rules:
             refuse_shared_ban(rule, rule.key or self._key)
+            self._compiler.check(rule)
 
     def for_request(self, info: RequestInfo, cost: int | None = None) -> Plan:
         client = self._clients.of(info)

@@ -14,8 +14,9 @@ _LONGEST_RULE_NAME = 100
 class SharedKeys:
     """Keys for a store outside the process. This is stored format version 1:
 
-        namespace:v1:{digest of the identity}:rule name:period in milliseconds, or "ban"
+        namespace:v1:{digest of the identity}:rule name:counter
 
+    A counter is "ban", or the period in milliseconds with any suffix of its algorithm.
     The braces keep a client's counters in one slot of a Redis cluster.
     """
 
@@ -30,7 +31,7 @@ class SharedKeys:
     def client(self, identity: str) -> str:
         return digest(identity)
 
-    def around_client(self, rule: str, counter: int | str) -> tuple[str, str]:
+    def around_client(self, rule: str, counter: str) -> tuple[str, str]:
         name = quote(rule, safe="/,")
         if len(name) > _LONGEST_RULE_NAME:
             name = f"{name[:_LONGEST_RULE_NAME]}#{digest(rule)}"
@@ -47,5 +48,5 @@ class MemoryKeys(SharedKeys):
     def client(self, identity: str) -> str:
         return identity if len(identity) <= _LONGEST_IN_MEMORY else "#" + digest(identity)
 
-    def around_client(self, rule: str, counter: int | str) -> tuple[str, str]:
+    def around_client(self, rule: str, counter: str) -> tuple[str, str]:
         return self.prefix + digest(f"{rule}:{counter}")[:8], ""

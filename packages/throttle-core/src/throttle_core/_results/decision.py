@@ -89,7 +89,7 @@ class Decision:
     @property
     def limit(self) -> int | None:
         """The limit of the tightest quota."""
-        return usage.change.limit if (usage := self._tightest()) else None
+        return usage.change.capacity if (usage := self._tightest()) else None
 
     @property
     def remaining(self) -> int | None:
@@ -115,7 +115,9 @@ class Decision:
             return ()
         keys = {part.rule.name: untagged(part.identity) for part in self._verdict.plan.parts}
         return tuple(
-            Quota(rate.rule, keys[rate.rule], rate.limit, rate.period / 1000, u.remaining, u.reset)
+            Quota(
+                rate.rule, keys[rate.rule], rate.capacity, rate.period / 1000, u.remaining, u.reset
+            )
             for u in read_usage(tally, not self.allowed)
             for rate in [u.change]
         )

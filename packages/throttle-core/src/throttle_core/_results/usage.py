@@ -21,7 +21,7 @@ class Usage:
 
     @property
     def never_fits(self) -> bool:
-        return self.change.amount > self.change.limit
+        return self.change.amount > self.change.capacity
 
 
 def read_usage(tally: Tally, refused: bool) -> list[Usage]:
@@ -38,13 +38,13 @@ def read_usage(tally: Tally, refused: bool) -> list[Usage]:
 
 def _usage(counter: Counter, refused: bool, ban: Ban | None) -> Usage:
     """Its reset is the wait for this request if it refuses it, or for one unit if none remain."""
-    change = counter.change
-    remaining = max(change.limit - counter.used, 0)
+    change, capacity = counter.change, counter.change.capacity
+    remaining = max(capacity - counter.used, 0)
     refuses = refused and change.amount > remaining
-    if refuses and change.amount <= change.limit:
-        resets_at = counter.fits_at(change.limit - change.amount)
-    elif not remaining:
-        resets_at = counter.fits_at(change.limit - 1)
+    if refuses and change.amount <= capacity:
+        resets_at = counter.fits_at(capacity - change.amount)
+    elif capacity and not remaining:
+        resets_at = counter.fits_at(capacity - 1)
     else:
         resets_at = counter.resets_at()
     if ban:

@@ -3,24 +3,32 @@
 import asyncio
 import os
 import time
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from secrets import token_hex
 from threading import Barrier
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from .._algorithms.sliding_window import SlidingWindow
+from .._algorithms.sliding_log import LARGEST_STATE, MAX_ENTRIES
+from .._algorithms.table import ALGORITHMS
 from .._config.rule import Rule
 from .._counting.batch import Batch, Change
 from .._limiter import Limiter
 from .._stores.protocol import Store
 from ._clock import FakeClock
 from ._histories import HISTORIES, MINUTE, START, History, play
-
-_RAISED = 255
+from ._probes import (
+    FailsWhenRead,
+    assert_exact,
+    assert_store_error,
+    contended,
+    in_a_child,
+    spending,
+    units_used,
+)
 
 
 class StoreConformance:
@@ -33,6 +41,11 @@ class StoreConformance:
     """How many random histories to play."""
     seconds_to_expire = 5.0
     """How long to wait for a state whose time is up to go."""
+
+    def __init_subclass__(cls) -> None:
+        # Left out, not skipped: a store such as the memory store has no way to fail.
+        test = StoreConformance.test_reports_a_failure_as_a_store_error
+        setattr(cls, test.__name__, test if hasattr(cls, "broken_store") else None)
 
     @pytest.fixture
     def prefix(self, store: Store) -> Iterator[str]:
@@ -67,30 +80,80 @@ class StoreConformance:
         changes = [Change("spend", "roomy", MINUTE, 5, 1), Change("spend", "full", MINUTE, 1, 1)]
         batch = Batch([roomy, full][::order], changes[::order], START)
         admitted = [store.apply(batch).admitted for _ in range(3)]
-        assert (admitted, _used(store, roomy)) == ([True, False, False], 1), (
+        assert (admitted, units_used(store, roomy)) == ([True, False, False], 1), (
             "The store charged part of a batch. Give `advance` the whole batch, and make exactly "
             "the writes that it returns."
         )
 
+    def test_gives_back_what_an_outcome_spent(self, store: Store, prefix: str) -> None:
+        keys = [f"{prefix}{{a}}:{name}" for name in ALGORITHMS]
+        changes = [
+            Change(algorithm.kind("spend"), name, MINUTE, 1, 1, ends=lambda now: now + MINUTE)
+            for name, algorithm in ALGORITHMS.items()
+        ]
+        batch = Batch(keys, changes, START)
+        store.apply(store.apply(batch).undo())
+        store.apply(store.apply(batch).undo())
+        assert [store.apply(batch).admitted for _ in range(2)] == [True, False], (
+            "Applying `outcome.undo()` did not give the units back. Return the very outcome that "
+            "`advance` made, and write a state even if it has only 1 ms to live."
+        )
+
+    def test_keeps_the_largest_state_whole(self, store: Store, prefix: str) -> None:
+        change = Change("spend-log", "rule", MINUTE, 100, 1)
+        outcomes = [store.apply(Batch([prefix], [change], START + n)) for n in range(MAX_ENTRIES)]
+        ((_, written, _),) = outcomes[-1].writes
+        (kept,) = store.get([prefix], START + MAX_ENTRIES)
+        assert (len(written), kept) == (LARGEST_STATE, written), (
+            f"The store cut or changed a long state. One may have {LARGEST_STATE} bytes."
+        )
+
+    def test_works_on_after_an_error_in_the_middle_of_a_call(
+        self, store: Store, prefix: str
+    ) -> None:
+        failing = Batch([prefix], FailsWhenRead(spending(prefix).changes), START)
+        assert_store_error("apply", lambda: store.apply(failing))
+        store.apply(spending(prefix))
+        assert units_used(store, prefix) == 1, "A call that failed before its writes left a count."
+
+    def test_reports_a_failure_as_a_store_error(self, broken_store: Store) -> None:
+        """This runs if your class has that fixture: a store whose backend cannot be reached."""
+        calls: dict[str, tuple[object, ...]] = {
+            "apply": (spending("key"),),
+            "get": (["key"], START),
+            "delete": (["key"],),
+            "clear": ("key",),
+        }
+
+        async def awaited(name: str) -> None:
+            try:
+                await getattr(broken_store, f"a{name}")(*calls[name])
+            finally:
+                await broken_store.aclose()
+
+        for name, arguments in calls.items():
+            assert_store_error(name, partial(getattr(broken_store, name), *arguments))
+            assert_store_error(f"a{name}", partial(asyncio.run, awaited(name)))
+
     def test_is_exact_under_threads(self, store: Store, prefix: str) -> None:
-        batch, start = _contended(prefix, limit=40), Barrier(8)
+        batch, start = contended(prefix, limit=40), Barrier(8)
 
         def race(_: int) -> int:
             start.wait()
             return sum(store.apply(batch).admitted for _ in range(10))
 
         with ThreadPoolExecutor(8) as threads:
-            _assert_exact(sum(threads.map(race, range(8))), 40, "threads")
+            assert_exact(sum(threads.map(race, range(8))), 40, "threads")
 
     def test_is_exact_under_tasks(self, store: Store, prefix: str) -> None:
-        batch = _contended(prefix, limit=40)
+        batch = contended(prefix, limit=40)
 
         async def race() -> int:
             outcomes = await asyncio.gather(*(store.aapply(batch) for _ in range(80)))
             await store.aclose()
             return sum(outcome.admitted for outcome in outcomes)
 
-        _assert_exact(asyncio.run(race()), 40, "tasks")
+        assert_exact(asyncio.run(race()), 40, "tasks")
 
     def test_forgets_a_state_when_its_time_is_up(self, store: Store, prefix: str) -> None:
         store.apply(Batch([prefix], [Change("spend", "brief", 10, 1, 1)], START))
@@ -106,8 +169,8 @@ class StoreConformance:
     def test_keeps_a_state_for_as_long_as_its_last_write_says(
         self, store: Store, prefix: str
     ) -> None:
-        store.apply(_spend(prefix))
-        store.apply(_spend(prefix, now=START + MINUTE))
+        store.apply(spending(prefix))
+        store.apply(spending(prefix, now=START + MINUTE))
         assert store.get([prefix], START + 3 * MINUTE - 1)[0] is not None, (
             "The store expired a state early. Each write sets a new time to live."
         )
@@ -137,8 +200,8 @@ class StoreConformance:
     def test_gets_and_deletes_exactly_the_keys_named(self, store: Store, prefix: str) -> None:
         keys = [prefix + end for end in ("a", "A", "a'\"\\%_*?[", "z" * (250 - len(prefix)))]
         for cost, key in enumerate(keys, 1):
-            store.apply(_spend(key, cost))
-        assert [_used(store, key) for key in keys] == [1, 2, 3, 4], (
+            store.apply(spending(key, cost))
+        assert [units_used(store, key) for key in keys] == [1, 2, 3, 4], (
             "Keys that differ in case, hold punctuation or are 250 long must be kept apart."
         )
         store.delete([keys[0], prefix + "absent"])
@@ -153,9 +216,9 @@ class StoreConformance:
         inside = [f"{prefix}{namespace}:{{{client}}}" for client in range(3)]
         outside = [f"{prefix}{name}:{{0}}" for name in ("ab", "AB", "abc") if name != namespace]
         for key in inside + outside:
-            store.apply(_spend(key))
+            store.apply(spending(key))
         store.clear(f"{prefix}{namespace}:")
-        left = [key for key in inside + outside if _used(store, key)]
+        left = [key for key in inside + outside if units_used(store, key)]
         assert left == outside, (
             f"clear() must take its prefix as plain text, not a pattern. It left {left}."
         )
@@ -164,7 +227,7 @@ class StoreConformance:
         keys = [prefix + "a", prefix + "b"]
 
         async def spend() -> list[bytes | None]:
-            await store.aapply(_spend(keys[0]))
+            await store.aapply(spending(keys[0]))
             return list(await store.aget(keys, START))
 
         async def forget() -> None:
@@ -173,85 +236,41 @@ class StoreConformance:
             await store.aclose()
 
         for key in keys:
-            store.apply(_spend(key))
+            store.apply(spending(key))
         # Each asyncio.run() has a loop of its own, which the store must survive.
         for total in (2, 3):
             assert asyncio.run(spend()) == list(store.get(keys, START)), "aget() and get() differ."
-            assert _used(store, keys[0]) == total, "aapply() and apply() count apart."
+            assert units_used(store, keys[0]) == total, "aapply() and apply() count apart."
         asyncio.run(forget())
         assert not any(store.get(keys, START)), "adelete() or aclear() left a state."
 
     def test_opens_again_after_close(self, store: Store, prefix: str) -> None:
         for _ in range(2):
-            store.apply(_spend(prefix))
+            store.apply(spending(prefix))
             store.close()
         store.close()
-        assert _used(store, prefix) == 2, "close() must release connections and keep the counts."
+        assert units_used(store, prefix) == 2, (
+            "close() must release connections and keep the counts."
+        )
 
     @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
     def test_survives_a_fork(self, store: Store, prefix: str) -> None:
         def passed(key: str, cost: int) -> int:
-            return sum(store.apply(_spend(key, cost)).admitted for _ in range(100))
+            return sum(store.apply(spending(key, cost)).admitted for _ in range(100))
 
-        store.apply(_spend(prefix))
-        child = _in_a_child(lambda: passed(prefix + "child", 3))
+        store.apply(spending(prefix))
+        child = in_a_child(lambda: passed(prefix + "child", 3))
         assert (passed(prefix + "parent", 2), child()) == (50, 33), (
             "After a fork the two processes got wrong answers. A child needs its own connection."
         )
 
     @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
     def test_is_exact_under_the_processes_that_share_it(self, store: Store, prefix: str) -> None:
-        _in_a_child(lambda: store.apply(_spend(prefix + "seen")).admitted)()
-        is_shared = _used(store, prefix + "seen") == 1
-        batch = _contended(prefix, limit=100)
+        in_a_child(lambda: store.apply(spending(prefix + "seen")).admitted)()
+        is_shared = units_used(store, prefix + "seen") == 1
+        batch = contended(prefix, limit=100)
         children = [
-            _in_a_child(lambda: sum(store.apply(batch).admitted for _ in range(120)))
+            in_a_child(lambda: sum(store.apply(batch).admitted for _ in range(120)))
             for _ in range(3)
         ]
-        _assert_exact(sum(child() for child in children), 100 if is_shared else 300, "processes")
-
-
-def _in_a_child(count: Callable[[], int]) -> Callable[[], int]:
-    """Starts counting in a fork, and returns a function that waits for the result."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if not child:
-        try:
-            os._exit(count())
-        finally:
-            os._exit(_RAISED)
-
-    def result() -> int:
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert 0 <= status < _RAISED, "The store raised in a forked process, alone or in a race."
-        return status
-
-    return result
-
-
-class _SlowToRead(list[Change]):
-    """Gives other threads time to cut in between a store's read and its write."""
-
-    def __iter__(self) -> Iterator[Change]:
-        time.sleep(0.0002)
-        return super().__iter__()
-
-
-def _contended(key: str, limit: int) -> Batch:
-    return Batch([key], _SlowToRead([Change("spend", "race", MINUTE, limit, 1)]), START)
-
-
-def _assert_exact(admitted: int, limit: int, racers: str) -> None:
-    assert admitted == limit, (
-        f"The store is not atomic: racing {racers} got {admitted} past a limit of {limit}. Nothing "
-        "may write a batch's keys between its read and its writes."
-    )
-
-
-def _spend(key: str, cost: int = 1, now: int = START) -> Batch:
-    return Batch([key], [Change("spend", "rule", MINUTE, 100, cost)], now)
-
-
-def _used(store: Store, key: str) -> int:
-    (state,) = store.get([key], START)
-    return SlidingWindow(Change("check", "rule", MINUTE), state, START).used
+        assert_exact(sum(child() for child in children), 100 if is_shared else 300, "processes")

@@ -1,23 +1,24 @@
 """Random histories of batches, played on a store and on a plain dict side by side."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from hypothesis import strategies as st
 
 from .._algorithms.states import MAX_COUNT
+from .._algorithms.table import ALGORITHMS
 from .._config.rates import MAX_LIMIT, MAX_PERIOD
 from .._counting.advance import Tally, settlement, tally_up
 from .._counting.batch import Batch, Change, batch_of
 from .._stores.protocol import Store
 
 START = 1_800_000_000_000
-# No state is written with less than a period to live, so none expires in real time mid-test.
 MINUTE = 60_000
 
 
 @dataclass(frozen=True)
 class _Rule:
+    algorithm: str
     rates: list[tuple[int, int]]
     ban: int
     dry_run: bool
@@ -43,11 +44,15 @@ def _histories(limits: st.SearchStrategy[int], costs: st.SearchStrategy[int]) ->
     periods = st.sampled_from([MINUTE, 2 * MINUTE, MAX_PERIOD]) | st.integers(MINUTE, MAX_PERIOD)
     rates = st.lists(st.tuples(limits, periods), min_size=1, max_size=2, unique_by=lambda r: r[1])
     rule = st.builds(
-        _Rule, rates, st.sampled_from([0, MINUTE]), st.sampled_from([False] * 3 + [True])
+        _Rule,
+        st.sampled_from(list(ALGORITHMS)),
+        rates,
+        st.sampled_from([0, MINUTE]),
+        st.sampled_from([False] * 3 + [True]),
     )
     step = st.builds(
         _Step,
-        st.sampled_from([0, 0, 0.5, 1, 2]) | st.floats(0, 1.5),
+        st.sampled_from([0, 0, 0.01, 0.5, 1, 2]) | st.floats(0, 1.5),
         st.sampled_from(["spend", "spend", "spend", "check", "settle", "unban"]),
         st.lists(st.sampled_from([0, 0, 1, None]), min_size=3, max_size=3),
         costs,
@@ -85,13 +90,17 @@ def play(history: History, store: Store, prefix: str) -> None:
             "apply() disagrees with the core's arithmetic: it must pass `advance` the states last "
             f"written, in the order of batch.keys.\n{batch}\nwanted {right}\ngot {outcome}"
         )
-        expected.update((key, state) for key, state, _ in right.writes)
-        _check_kept(store, right.writes, now)
+        lasting = {key: state for key, state, ttl in right.writes if ttl >= MINUTE // 2}
+        _check_kept(store, lasting, now)
+        expected.update(lasting)
+        # These might expire in real time while `now` stands still, so both sides forget them.
+        if brief := [key for key, _, _ in right.writes if key not in lasting]:
+            store.delete(brief)
+            expected = {key: state for key, state in expected.items() if key not in brief}
         unsettled.append(right)
 
 
-def _check_kept(store: Store, writes: Sequence[tuple[str, bytes, int]], now: int) -> None:
-    lasting = {key: state for key, state, ttl in writes if ttl >= MINUTE}
+def _check_kept(store: Store, lasting: dict[str, bytes], now: int) -> None:
     if lasting:
         kept = dict(zip(lasting, store.get(list(lasting), now), strict=True))
         assert kept == lasting, (
@@ -111,14 +120,20 @@ def _asking(rules: list[_Rule], step: _Step, prefix: str, now: int) -> Batch:
             )
         for limit, period in rule.rates:
             changes[f"{key}:{period}"] = Change(
-                "check" if step.action == "check" else "spend",
+                ALGORITHMS[rule.algorithm].kind("check" if step.action == "check" else "spend"),
                 name,
                 period,
                 limit,
                 step.cost,
                 dry_run=rule.dry_run,
+                burst=limit // 2 * number if rule.algorithm == "token-bucket" else 0,
+                ends=partial(_next_multiple, period) if rule.algorithm == "calendar" else None,
             )
     return batch_of(changes, now)
+
+
+def _next_multiple(period: int, now: int) -> int:
+    return now - now % period + period
 
 
 def _settling(outcome: Tally, cost: int, now: int) -> Batch:

@@ -1,0 +1,103 @@
+"""The sliding log: `used` is the units admitted in (now - period, now].
+
+The log holds at most 64 entries of (time, units), so it is exact for limits up to 64. Past that,
+the two neighbours that lose least by it are merged into the later time. Units then leave late,
+never early, so it never admits too much.
+
+The state is the tag, the expiry (a period after the last entry), and the entries in order of time.
+"""
+
+from bisect import bisect_left, bisect_right
+from struct import pack, unpack_from
+
+from .._counting.batch import Change
+from .counter import Counter
+from .states import MAX_COUNT, Stored, emptied
+
+_TAG = 0xF6
+_HEAD_SIZE, _ENTRY_SIZE = 9, 16
+MAX_ENTRIES = 64
+LARGEST_STATE = _HEAD_SIZE + MAX_ENTRIES * _ENTRY_SIZE
+
+
+class SlidingLog(Counter):
+    __slots__ = ("_times", "_units")
+
+    def __init__(self, change: Change, state: bytes | None, now: int) -> None:
+        self.change, self.now = change, now
+        numbers = _numbers_in(state)
+        first = 2 * bisect_right(numbers[::2], now - change.period)
+        self._times, self._units = list(numbers[first::2]), list(numbers[first + 1 :: 2])
+        self.used = sum(self._units)
+
+    @property
+    def stamp(self) -> int:
+        return max(self.now, self._times[-1]) if self._times else self.now
+
+    def spend(self, units: int) -> None:
+        self._add(self.stamp, units)
+
+    def settle(self, units: int, stamp: int) -> bool:
+        before = self.used
+        has_left = stamp <= self.now - self.change.period
+        if units > 0 and before < MAX_COUNT:
+            self._add(self.stamp if has_left else stamp, min(units, MAX_COUNT - before))
+        elif units < 0 and not has_left:
+            self._take(stamp, -units)
+        return self.used != before
+
+    def stored(self) -> Stored:
+        if not self._times:
+            return emptied(self.now)
+        period = self.change.period
+        expiry = self._times[-1] + period
+        numbers = self._times + self._units
+        numbers[::2], numbers[1::2] = self._times, self._units
+        state = pack(f">Bq{len(numbers)}q", _TAG, expiry, *numbers)
+        return state, min(expiry - self.now, 2 * period)
+
+    def fits_at(self, room: int) -> int:
+        used, leaving = self.used, 0
+        while (used := used - self._units[leaving]) > room:
+            leaving += 1
+        return self._times[leaving] + self.change.period
+
+    def resets_at(self) -> int:
+        return self._times[0] + self.change.period if self._times else self.now
+
+    def _add(self, time: int, units: int) -> None:
+        place = bisect_left(self._times, time)
+        if self._times[place : place + 1] == [time]:
+            self._units[place] += units
+        else:
+            self._times.insert(place, time)
+            self._units.insert(place, units)
+        self.used += units
+        if len(self._times) > MAX_ENTRIES:
+            self._merge()
+
+    def _take(self, time: int, units: int) -> None:
+        """From the first entry at or after that time, which is where a merge would have put it."""
+        place = bisect_left(self._times, time)
+        if place < len(self._times):
+            units = min(units, self._units[place])
+            self._units[place] -= units
+            self.used -= units
+            if not self._units[place]:
+                del self._times[place], self._units[place]
+
+    def _merge(self) -> None:
+        times, units = self._times, self._units
+        # In floats, so that a near tie falls as it does in Lua.
+        losses = [float(units[n]) * (times[n + 1] - times[n]) for n in range(len(times) - 1)]
+        earlier = losses.index(min(losses))
+        units[earlier + 1] += units[earlier]
+        del times[earlier], units[earlier]
+
+
+def _numbers_in(state: bytes | None) -> tuple[int, ...]:
+    """Times and units, alternating."""
+    if not state or state[0] != _TAG or not _HEAD_SIZE < len(state) <= LARGEST_STATE:
+        return ()
+    entries, rest = divmod(len(state) - _HEAD_SIZE, _ENTRY_SIZE)
+    return () if rest else unpack_from(f">{2 * entries}q", state, _HEAD_SIZE)

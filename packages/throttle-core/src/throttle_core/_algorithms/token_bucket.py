@@ -1,0 +1,67 @@
+"""The token bucket. It starts full, and `used` is the whole tokens that it lacks.
+
+Each millisecond adds `limit` to the progress towards the next token, and a token takes `period` of
+that. Nothing is rounded, so the rate never drifts.
+
+The state is the tag, the expiry (when it is full again), the time of the last refill, `used` and
+the progress.
+"""
+
+from struct import Struct
+
+from .._counting.batch import Change
+from .counter import Counter
+from .states import Stored, bounded, emptied
+
+_TAG = 0xF7
+_LAYOUT = Struct(">Bqqqq")
+_LONGEST_DEBT = 10**14  # Some 3,000 years. It keeps times within what Lua's doubles hold exactly.
+
+
+class TokenBucket(Counter):
+    __slots__ = ("_expiry", "_progress", "_refilled_at")
+
+    def __init__(self, change: Change, state: bytes | None, now: int) -> None:
+        self.change, self.now = change, now
+        self._expiry, self._refilled_at, self.used, self._progress = now, now, 0, 0
+        if state is None or len(state) != _LAYOUT.size:
+            return
+        tag, expiry, refilled_at, used, progress = _LAYOUT.unpack(state)
+        if tag != _TAG or now >= expiry:
+            return
+        self._refilled_at = max(now, refilled_at)
+        elapsed = self._refilled_at - refilled_at
+        gained, progress = divmod(elapsed * change.limit + progress, change.period)
+        if gained < used:
+            self._expiry, self.used, self._progress = expiry, used - gained, progress
+
+    @property
+    def stamp(self) -> int:
+        return self._refilled_at
+
+    def spend(self, units: int) -> None:
+        self.used = bounded(self.used + units)
+        self._expiry = self._refilled_at + min(self._time_to_gain(self.used), _LONGEST_DEBT)
+
+    def settle(self, units: int, stamp: int) -> bool:
+        """One token is like another, so it does not matter when the charge was made."""
+        if bounded(self.used + units) == self.used:
+            return False
+        self.spend(units)
+        return True
+
+    def stored(self) -> Stored:
+        if not self.used:
+            return emptied(self.now)
+        state = _LAYOUT.pack(_TAG, self._expiry, self._refilled_at, self.used, self._progress)
+        return state, self._expiry - max(self.now, self._refilled_at - self.change.period)
+
+    def fits_at(self, room: int) -> int:
+        # The expiry comes first where the rate has been lowered since the state was written.
+        return min(self._refilled_at + self._time_to_gain(self.used - room), self._expiry)
+
+    def resets_at(self) -> int:
+        return self.fits_at(0) if self.used else self.now
+
+    def _time_to_gain(self, tokens: int) -> int:
+        return -((self._progress - tokens * self.change.period) // self.change.limit)

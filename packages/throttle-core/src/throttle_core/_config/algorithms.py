@@ -1,0 +1,75 @@
+"""The options that choose an algorithm: `algorithm`, `burst` and `timezone`."""
+
+import difflib
+from collections.abc import Sequence
+from datetime import UTC, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from .._algorithms.table import ALGORITHMS
+from .._errors import ConfigError, bad_option
+from .checks import choice, is_int
+from .rates import MAX_LIMIT, Rate
+
+DEFAULT_ALGORITHM = "sliding-window"
+_OTHER_NAMES = {"sliding-window-counter": "sliding-window", "moving-window": "sliding-log"}
+_LONGEST_ZONE_NAME = 100
+
+
+def algorithm_option(given: object) -> str:
+    spelt = "-".join(given.replace("_", " ").split()) if isinstance(given, str) else given
+    name = choice("algorithm", spelt, [*ALGORITHMS, *_OTHER_NAMES])
+    return _OTHER_NAMES.get(name, name)
+
+
+def rules_algorithm(given: object, burst: object, timezone: object) -> str | None:
+    """The one that a rule names or implies. None leaves it to the limiter."""
+    name = None if given is None else algorithm_option(given)
+    for option, value, owner in (
+        ("burst", burst, "token-bucket"),
+        ("timezone", timezone, "calendar"),
+    ):
+        if value is not None:
+            if name not in (None, owner):
+                fix = f'it belongs to algorithm="{owner}", and this rule has "{name}": drop one'
+                raise bad_option(option, value, fix)
+            name = owner
+    return name
+
+
+def burst_option(burst: object) -> int | None:
+    if burst is None or (is_int(burst) and 1 <= burst <= MAX_LIMIT):
+        return burst
+    raise bad_option("burst", burst, "use a whole number from 1 to 10^12")
+
+
+def timezone_option(given: object) -> tzinfo:
+    if isinstance(given, tzinfo):
+        return given
+    if not isinstance(given, str) or len(name := given.strip()) > _LONGEST_ZONE_NAME:
+        raise bad_option("timezone", given, 'use a name like "Europe/Paris", or a tzinfo')
+    if name.upper() == "UTC":
+        return UTC  # Which needs no database of zones.
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        known = {each.lower(): each for each in available_timezones()}
+    if (spelt := name.lower().replace(" ", "_")) in known:
+        return ZoneInfo(known[spelt])
+    if not known:
+        raise bad_option("timezone", given, "this system has no time zones: install tzdata")
+    in_a_region = [each for each in sorted(known) if each.endswith(f"/{spelt}")]
+    close = in_a_region or difflib.get_close_matches(spelt, known, n=1)
+    fix = f"did you mean {known[close[0]]!r}?" if close else 'use a name like "Europe/Paris"'
+    raise bad_option("timezone", given, f"there is no such zone; {fix}")
+
+
+def check_rates(rule: str, algorithm: str | None, burst: int | None, rates: Sequence[Rate]) -> None:
+    if burst and len(rates) > 1:
+        raise ConfigError(
+            f"rule {rule!r}: burst= needs a single rate; give each rate a rule of its own"
+        )
+    if algorithm == "calendar" and any(rate.limit and not rate.unit for rate in rates):
+        raise ConfigError(
+            f"rule {rule!r}: the calendar counts by one minute, hour, day, week, month or year, "
+            'written as a word, like "1000/month"; for other periods use algorithm="fixed-window"'
+        )

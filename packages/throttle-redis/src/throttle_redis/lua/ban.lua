@@ -1,0 +1,7 @@
+-- The twin of _algorithms/ban.py. It returns whether a ban lasts, and the state of a new one.
+local state, length = ...
+local TAG = 0xF5
+
+if #state == 9 and state:byte() == TAG and struct.unpack('>xi8', state) > now then return true end
+if length == 0 then return false end
+return false, struct.pack('>Bi8', TAG, now + length), length

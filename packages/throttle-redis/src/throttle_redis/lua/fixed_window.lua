@@ -1,0 +1,15 @@
+-- The twin of _algorithms/fixed_window.py. The last three arguments are for the calendar.
+local state, settles, period, _, amount, window, ends, tag, grace = ...
+if not tag then ends, tag, grace = now + period, 0xF8, 0 end
+
+local used = 0
+if #state == 17 and state:byte() == tag then
+  local _, expiry, count = struct.unpack('>Bi8i8', state)
+  if now < expiry then ends, used = expiry, count end
+end
+
+local count = used
+if not settles or window == ends or amount > 0 then count = bounded(used + amount) end
+if count == used then return used end
+if count == 0 then return used, '' end
+return used, struct.pack('>Bi8i8', tag, ends, count), min(ends - now, 2 * period) + grace

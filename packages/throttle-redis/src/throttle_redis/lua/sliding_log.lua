@@ -1,0 +1,52 @@
+-- The twin of _algorithms/sliding_log.py.
+local state, settles, period, _, amount, window = ...
+local TAG, MAX_ENTRIES = 0xF6, 64
+
+local times, units, used = {}, {}, 0
+if #state % 16 == 9 and state:byte() == TAG then
+  for position = 10, #state, 16 do
+    local time, count = struct.unpack('>i8i8', state, position)
+    if time > now - period then
+      times[#times + 1], units[#units + 1], used = time, count, used + count
+    end
+  end
+end
+
+local function remove(place)
+  table.remove(times, place)
+  table.remove(units, place)
+end
+
+local its_own_time = settles and window > now - period
+local time = its_own_time and window or max(now, times[#times] or now)
+local place = #times + 1
+while place > 1 and times[place - 1] >= time do place = place - 1 end
+
+if amount > 0 and used < MAX_COUNT then
+  if times[place] ~= time then
+    table.insert(times, place, time)
+    table.insert(units, place, 0)
+  end
+  units[place] = units[place] + min(amount, MAX_COUNT - used)
+elseif amount < 0 and its_own_time and times[place] then
+  units[place] = units[place] + amount
+  if units[place] <= 0 then remove(place) end
+else
+  return used
+end
+if #times == 0 then return used, '' end
+
+if #times > MAX_ENTRIES then
+  local earlier, least = 0, math.huge
+  for n = 1, #times - 1 do
+    local loss = units[n] * (times[n + 1] - times[n])
+    if loss < least then earlier, least = n, loss end
+  end
+  units[earlier + 1] = units[earlier + 1] + units[earlier]
+  remove(earlier)
+end
+
+local expiry = times[#times] + period
+local pieces = { struct.pack('>Bi8', TAG, expiry) }
+for n = 1, #times do pieces[n + 1] = struct.pack('>i8i8', times[n], units[n]) end
+return used, table.concat(pieces), min(expiry - now, 2 * period)

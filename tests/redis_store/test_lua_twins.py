@@ -1,0 +1,120 @@
+"""Each algorithm's Lua beside its Python: every byte and time to live, up to the largest sizes."""
+
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from throttle_core import Batch, Change, Limiter, Rule, StoreError
+from throttle_redis import RedisStore, _script
+
+KEY, START, LONGEST = "twins:{a}", 1_800_000_000_000, 366 * 86_400_000
+
+
+@pytest.fixture
+def agrees(shared_redis):
+    store, redis = RedisStore(shared_redis.url, timeout=10), shared_redis.admin
+
+    def check(changes, now):
+        """The store's outcome is the Python's, and what it leaves in Redis is the Lua's."""
+        keys = [f"{KEY}{number}" for number in range(len(changes))]
+        wanted = dict(zip(keys, redis.mget(keys), strict=True))
+        for key, state, ttl in store.apply(Batch(keys, changes, now)).writes:
+            is_emptied = state == b"\xf5" + now.to_bytes(8)
+            wanted[key] = None if is_emptied else state
+            if not is_emptied:
+                assert ttl - 900 < redis.pttl(key) <= max(ttl, 1000)
+                redis.persist(key)
+        assert redis.mget(keys) == list(wanted.values())
+
+    check.start_afresh = lambda: store.clear(KEY)
+    yield check
+    store.clear(KEY)
+    store.close()
+
+
+def sizes(largest):
+    return st.integers(1, 9) | st.integers(1, largest) | st.integers(max(largest - 9, 1), largest)
+
+
+@pytest.mark.parametrize("suffix", ["", "-log", "-bucket", "-fixed", "-calendar"])
+@settings(phases=[Phase.generate])  # Shrinking against a real store takes minutes.
+@given(limit=sizes(10**12), burst=sizes(10**12), period=sizes(LONGEST), data=st.data())
+def test_any_history(agrees, suffix, limit, burst, period, data):
+    def end_of(now):
+        return now - now % period + period
+
+    agrees.start_afresh()
+    now, stamps = START, []
+    for _ in range(12):
+        now += data.draw(st.integers(-2, 3) | st.integers(-period, 2 * period) | st.just(period))
+        stamps += [now, now + period, end_of(now)]
+        action, sign = data.draw(
+            st.sampled_from([("spend", 1), ("spend", 1), ("settle", 1), ("settle", -1)])
+        )
+        change = Change(
+            action + suffix,
+            "rule",
+            period,
+            limit,
+            sign * data.draw(sizes(limit) if action == "spend" else sizes(10**15)),
+            data.draw(st.sampled_from(stamps)),
+            burst=burst if suffix == "-bucket" else 0,
+            ends=end_of,
+        )
+        agrees([change], now)
+
+
+@settings(max_examples=10)
+@given(st.sampled_from([3, 10**9]), st.sampled_from([3, 10**8]), st.randoms(use_true_random=True))
+def test_a_full_log_merges_alike(agrees, most_units, longest_gap, random):
+    agrees.start_afresh()
+    now, times = START, []
+    for _ in range(120):
+        times.append(now := now + random.randint(1, longest_gap))
+        action, sign = random.choice([("spend", 1)] * 6 + [("settle", 1), ("settle", -1)])
+        amount, charged = sign * random.randint(1, most_units), random.choice(times)
+        agrees([Change(f"{action}-log", "rule", LONGEST, 10**12, amount, charged)], now)
+
+
+@pytest.mark.parametrize("length", [1, 5000, 3_600_000, LONGEST])
+def test_a_ban_lives_exactly_as_long_as_it_lasts(agrees, length):
+    too_much = Change("spend", "rule", 60_000, 1, 2)
+    for now in START, START + length - 1, START + length:
+        agrees([Change("ban", "rule", length), too_much], now)
+    agrees([Change("unban", "rule", 0)], START + length)
+
+
+@pytest.mark.parametrize("codes", [(5, 0), (0, 5)])
+def test_an_unknown_kind_is_an_error_that_writes_nothing(server, monkeypatch, codes):
+    store = RedisStore(server.url, timeout=10)
+    changes = [Change(kind, "rule", 60_000, 5, 1) for kind in ("spend", "from-the-future")]
+    with pytest.raises(ValueError, match="unknown kind"):
+        store.apply(Batch(["a", "b"], changes, START))
+    monkeypatch.setitem(_script._KINDS, "from-the-future", codes)
+    with pytest.raises(StoreError, match="unknown kind"):
+        store.apply(Batch(["a", "b"], changes, START))
+    assert server.admin.keys() == []
+    store.close()
+
+
+def test_format_1_of_the_other_algorithms(server):
+    names = ["sliding-log", "token-bucket", "fixed-window", "calendar"]
+    limiter = Limiter(limit="1/s", store=server.url + "?timeout=10")
+    now = datetime(2027, 1, 15, 8, 0, 20, tzinfo=UTC).timestamp()
+    for name in names:
+        limiter.hit(Rule("6/minute", name="r", algorithm=name), "ann", cost=2, now=now)
+    stored = {key.decode(): server.admin.get(key) for key in server.admin.keys()}
+    limiter.close()
+
+    def state(tag, *numbers):
+        return bytes([tag, *b"".join(number.to_bytes(8) for number in numbers)])
+
+    at = round(now * 1000)
+    assert {key.partition("}")[2]: value for key, value in stored.items()} == {
+        ":r:60000:log": state(0xF6, at + 60_000, at, 2),
+        ":r:60000:bucket": state(0xF7, at + 20_000, at, 2, 0),
+        ":r:60000:fixed": state(0xF8, at + 60_000, 2),
+        ":r:60000:calendar": state(0xF9, at + 40_000, 2),
+    }
