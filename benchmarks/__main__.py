@@ -7,7 +7,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import accuracy, added_time, chart, growth, outage, profile, replaying, servers
+from . import accuracy, added_time, algorithms, chart, growth, outage, profile, replaying, servers
 
 PACKAGES = "flask starlette redis flask-limiter limits slowapi throttled-py asgi-ratelimit"
 
@@ -25,6 +25,7 @@ def main() -> None:
         "profile": profile.run,
         "servers": lambda: servers.run(other_core=cores[0]),
         "growth": growth.run,
+        "algorithms": lambda: algorithms.run(options.traffic),
         "outage": outage.run,
         "replay": replaying.run,
         "accuracy": lambda: accuracy.run(options.log or ["examples/access.log"]),
@@ -33,6 +34,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; or all")
     parser.add_argument("--log", action="append", help="an access log for the accuracy part")
     parser.add_argument("--chart", type=Path, help="where to draw the time part, as .svg or .png")
+    parser.add_argument("--traffic", type=Path, help="where to draw the algorithms part")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part is named {min(unknown)}")

@@ -7,6 +7,7 @@ from throttle_core import Limiter
 from throttle_tools._formats import Parser
 from throttle_tools._logs import Logs
 
+from .algorithms import NAMES
 from .tables import print_table
 
 MINUTE = 60_000
@@ -25,18 +26,18 @@ def exact_log(limit: int) -> Algorithm:
     return admits
 
 
-def ours(limit: int) -> Algorithm:
-    limiter = Limiter(limit=limit, period=60)
+def ours(limit: int, algorithm: str) -> Algorithm:
+    limiter = Limiter(limit=f"{limit}/minute", algorithm=algorithm)
     return lambda client, now: limiter.hit("default", client, now=now / 1000).allowed
 
 
-def aligned(limit: int, *, sliding: bool) -> Algorithm:
-    """Windows that start on the minute, with or without a share of the previous one."""
+def aligned(limit: int) -> Algorithm:
+    """A sliding window that starts on the minute."""
     counts: Counter[tuple[str, int]] = Counter()
 
     def admits(client: str, now: int) -> bool:
         window, elapsed = divmod(now, MINUTE)
-        share = counts[client, window - 1] * (MINUTE - elapsed) // MINUTE if sliding else 0
+        share = counts[client, window - 1] * (MINUTE - elapsed) // MINUTE
         passes = counts[client, window] + share < limit
         counts[client, window] += passes
         return passes
@@ -49,20 +50,10 @@ def run(logs: Sequence[str]) -> None:
         requests = [(entry[1] or "", round(now * 1000)) for now, entry in entries]
     rows = []
     for limit in (1, 5, 10, 20):
-        algorithms = [
-            exact_log(limit),
-            ours(limit),
-            aligned(limit, sliding=True),
-            aligned(limit, sliding=False),
-        ]
+        algorithms = [exact_log(limit), *(ours(limit, name) for name in NAMES), aligned(limit)]
         exact, *others = ([admits(*request) for request in requests] for admits in algorithms)
         wrong = [sum(a != b for a, b in zip(exact, other, strict=True)) for other in others]
-        shares = [f"{count / len(requests):.2%}" for count in (exact.count(False), *wrong)]
+        shares = [f"{n / len(requests):.2%}" if n else "none" for n in (exact.count(False), *wrong)]
         rows.append([f"{limit}/minute", *shares])
-    columns = [
-        "Refused by an exact log",
-        "Ours differs",
-        "Aligned sliding differs",
-        "Fixed differs",
-    ]
+    columns = ["Refused by an exact log", *NAMES, "Aligned sliding"]
     print_table([f"{len(requests):,} requests", *columns], rows)

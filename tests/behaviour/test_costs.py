@@ -53,7 +53,7 @@ async def later(*arguments):
     ("option", "result"),
     [
         *[("cost", bad) for bad in (-1, 1.5, True, None, "2", later)],
-        *[("limit", bad) for bad in ("5/fortnight", 5, 0, True, 2.5, [], later)],
+        *[("limit", bad) for bad in ("5/fortnight", 5, -1, True, 2.5, [], later)],
         *[(option, later) for option in ("key", "when", "count_if")],
     ],
 )
@@ -64,7 +64,7 @@ def test_a_callback_that_returns_something_unusable_names_its_rule(open_site, op
         site.get()
 
 
-@pytest.mark.parametrize("key", [1.5, True, b"secret", ("a", "b")])
+@pytest.mark.parametrize("key", [1.5, True, b"secret", ["a", "b"]])
 def test_a_key_of_another_type_is_a_type_error_that_hides_it(open_site, key):
     site = open_site(rules=[Rule("5/minute", key=lambda request: key, name="the-rule")])
     with pytest.raises(TypeError, match=f"rule 'the-rule'.*not {type(key).__name__}$"):

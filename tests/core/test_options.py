@@ -107,7 +107,6 @@ def test_a_bad_rule_says_how_to_mend_it(options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"limit": None}, "a limiter needs limit="),
         ({"limit": None, "period": 60}, "add limit="),
         ({"rules": ["5/minute"]}, "rules='5/minute': use a list like"),
         ({"rules": [Rule("1/s"), Rule("2/m")]}, "two rules are named 'all'"),

@@ -16,7 +16,7 @@ EXPORTS = {
     "throttle_core": """
         PRIVATE_NETWORKS Batch Change ConfigError Decision Headers Limiter LimiterOptions
         MemoryStore Outcome Quota Reason Request RequestInfo Response Rule Store StoreError
-        advance everyone header hookimpl make_limiter wrap
+        advance bearer everyone header hookimpl make_limiter param wrap
     """,
     "throttle_core.testing": "FakeClock StoreConformance",
     "throttle_wsgi": "ThrottleMiddleware",

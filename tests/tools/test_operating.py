@@ -140,3 +140,18 @@ def test_a_callback_that_raises_is_placed(throttle, app):
     module = app("limiter = Limiter(limit='1/s', key=lambda request: request.raw['user'])")
     complaint = throttle("explain", f"{module}:limiter", "GET", "/").complaint
     assert complaint == "throttle: <lambda> at site_under_test.py:2 raised KeyError: 'user'"
+
+
+def test_a_tuple_key_is_several_words_and_a_computed_limit_can_be_reset(throttle, app):
+    module = app("""
+        PAIR = Rule("1/day", name="pair", timezone="Asia/Tokyo", key=lambda r: (r.address, "a b"))
+        PLAN = Rule(lambda r: "1/hour", name="plan", burst=2, key=lambda r: "ann")
+        limiter = Limiter(rules=[PAIR, PLAN], store="sqlite:///live.db", clock=lambda: 0)
+    """)
+    name, limiter = f"{module}:limiter", importlib.import_module(module).limiter
+    limiter.decide(request := RequestInfo(remote_addr=CLIENT), 0)
+    assert "calendar, Asia/Tokyo" in " ".join(throttle("rules", name).rows)
+    shown = throttle("reset", name, "pair", CLIENT, "a b").rows
+    assert f"pair {CLIENT}, a b 1/day 0 54,000 s" in shown
+    assert "now reset" in throttle("reset", name, "plan", "ann").out
+    assert [quota.remaining for quota in limiter.peek(None, request).quotas] == [1, 2]

@@ -1,7 +1,7 @@
 """The rate limiter's core: policy, arithmetic, the memory store and the plugin hooks."""
 
 from ._clients.addresses import PRIVATE_NETWORKS
-from ._clients.keys import everyone, header
+from ._clients.key_functions import bearer, everyone, header, param
 from ._config.options import LimiterOptions
 from ._config.rule import Rule
 from ._counting.advance import advance
@@ -37,9 +37,11 @@ __all__ = [
     "Store",
     "StoreError",
     "advance",
+    "bearer",
     "everyone",
     "header",
     "hookimpl",
     "make_limiter",
+    "param",
     "wrap",
 ]

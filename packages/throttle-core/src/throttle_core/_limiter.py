@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Unpack, cast
 
-from ._clients.keys import Key
 from ._config import checks
 from ._config.options import LimiterOptions, with_defaults
 from ._config.rule import Rule
 from ._config.rule_set import Rules, RuleSet
 from ._counting.advance import Tally
 from ._counting.batch import Batch, read_only
+from ._errors import ConfigError
 from ._http.headers import HeaderPairs, HeaderStyles
 from ._http.request import RequestInfo
 from ._planning.compiled_rule import units
 from ._planning.plan import Plan
-from ._planning.planner import Planner
+from ._planning.planner import Asked, Planner
 from ._planning.store_keys import MemoryKeys, SharedKeys
 from ._plugins import open_store
-from ._results.decision import Decision, Renderer, is_final, receipt_of, verdict_of
+from ._results.decision import Decision, Renderer, join, mark_answered, receipt_of, verdict_of
 from ._results.observers import observers_option, report
 from ._results.reason import Reason
 from ._results.verdict import Verdict
@@ -96,46 +96,55 @@ class Limiter:
 
     def finish(self, decision: Decision, status: int, *, now: float | None = None) -> HeaderPairs:
         """Settle `count_if`, once, and return the headers for the response."""
-        return decision.headers if is_final(decision) else run(self._finish(decision, status, now))
+        if mark_answered(decision):
+            return decision.headers
+        return run(self._finish(decision, status, now))
 
     async def afinish(
         self, decision: Decision, status: int, *, now: float | None = None
     ) -> HeaderPairs:
-        if is_final(decision):
+        if mark_answered(decision):
             return decision.headers
         return await arun(self._finish(decision, status, now))
 
     def hit(
         self,
         rule: Rules,
-        key: Key | RequestInfo,
+        key: Asked = None,
         *,
         cost: int | None = None,
+        within: Decision | None = None,
         now: float | None = None,
     ) -> Decision:
-        """Charge a key or a request to these rules, all or none, whatever their conditions."""
-        plan = self._planner.for_call(rule, key, cost)
+        """Charge a key or a request to these rules, all or none, whatever their conditions.
+
+        `within` joins the request that that decision let in, which is then the default key.
+        """
+        request = None if within is None else _request_let_in(within)
+        plan = self._planner.for_call(rule, key, cost, request)
         batch = Batch(plan.keys, plan.changes, self._milliseconds(now))
         tally = self._apply(batch) if plan.keys else None
-        return self._conclude(plan, key, batch, tally)
+        return self._conclude(plan, plan.request, batch, tally, within)
 
     async def ahit(
         self,
         rule: Rules,
-        key: Key | RequestInfo,
+        key: Asked = None,
         *,
         cost: int | None = None,
+        within: Decision | None = None,
         now: float | None = None,
     ) -> Decision:
-        plan = self._planner.for_call(rule, key, cost)
+        request = None if within is None else _request_let_in(within)
+        plan = self._planner.for_call(rule, key, cost, request)
         batch = Batch(plan.keys, plan.changes, self._milliseconds(now))
         tally = await self._aapply(batch) if plan.keys else None
-        return self._conclude(plan, key, batch, tally)
+        return self._conclude(plan, plan.request, batch, tally, within)
 
     def peek(
         self,
         rule: Rules | None,
-        key: Key | RequestInfo,
+        key: Asked = None,
         *,
         cost: int | None = None,
         now: float | None = None,
@@ -146,7 +155,7 @@ class Limiter:
     async def apeek(
         self,
         rule: Rules | None,
-        key: Key | RequestInfo,
+        key: Asked = None,
         *,
         cost: int | None = None,
         now: float | None = None,
@@ -178,13 +187,11 @@ class Limiter:
     ) -> bool:
         return await self.asettle(decision, 0, rule=rule, now=now)
 
-    def reset(self, rule: Rules, key: Key | RequestInfo, *, now: float | None = None) -> bool:
+    def reset(self, rule: Rules, key: Asked = None, *, now: float | None = None) -> bool:
         """Forget one client under these rules, bans included. False if the store is down."""
         return run(self._reset(rule, key, now))
 
-    async def areset(
-        self, rule: Rules, key: Key | RequestInfo, *, now: float | None = None
-    ) -> bool:
+    async def areset(self, rule: Rules, key: Asked = None, *, now: float | None = None) -> bool:
         return await arun(self._reset(rule, key, now))
 
     def clear(self, *, now: float | None = None) -> bool:
@@ -205,49 +212,69 @@ class Limiter:
         return round((self.clock() if now is None else now) * 1000)
 
     def _verdict(
-        self, plan: Plan, asked: Key | RequestInfo, batch: Batch, tally: Tally | None
+        self, plan: Plan, request: RequestInfo | None, batch: Batch, tally: Tally | None
     ) -> Verdict:
         """`tally` is None if no rule applies, or the store was not reached."""
         if tally is not None or not plan.keys:
             allowed = tally.admitted if tally else plan.listed is not Reason.BLOCKED
-            return Verdict(plan, asked, batch.now, self._fail_safe, tally, allowed)
+            return Verdict(plan, request, batch.now, self._fail_safe, tally, allowed)
         policy = outage_policy(plan, self._on_store_error)
         tally = self._fail_safe.apply_locally(batch) if policy == "local" else None
         allowed = tally.admitted if tally else policy == "allow"
-        return Verdict(plan, asked, batch.now, self._fail_safe, tally, allowed, degraded=True)
+        return Verdict(plan, request, batch.now, self._fail_safe, tally, allowed, degraded=True)
 
     def _conclude(
-        self, plan: Plan, asked: Key | RequestInfo, batch: Batch, tally: Tally | None
+        self,
+        plan: Plan,
+        request: RequestInfo | None,
+        batch: Batch,
+        tally: Tally | None,
+        within: Decision | None = None,
     ) -> Decision:
-        decision = Decision(self._verdict(plan, asked, batch, tally), self._renderer)
+        decision = Decision(self._verdict(plan, request, batch, tally), self._renderer)
+        if within is not None:
+            join(within, decision)
         if self._observers or plan.dry_runs:
             report(decision, self._observers)
         return decision
 
     def _finish(self, decision: Decision, status: int, now: float | None) -> Steps[HeaderPairs]:
-        if (receipt := receipt_of(decision)) is None:
-            return decision.headers
-        if verdict_of(decision).plan.awaits_status:
-            yield from receipt.finish(status, self._milliseconds(now))
-        return self._renderer.styles.render(receipt.latest(), refused=False)
+        verdict, receipt = verdict_of(decision), receipt_of(decision)
+        if receipt.awaits_status():
+            yield from receipt.judge(verdict, status, self._milliseconds(now))
+        tally, refusal = receipt.answer(status)
+        if refusal and (refusal.tally is None or tally is None or tally.admitted):
+            return Decision(refusal, self._renderer).headers
+        return self._renderer.styles.render(tally, refusal is not None) if tally else []
 
     def _peek(
-        self, rule: Rules | None, key: Key | RequestInfo, cost: int | None, now: float | None
+        self, rule: Rules | None, key: Asked, cost: int | None, now: float | None
     ) -> Steps[Decision]:
         plan = self._planner.for_call(rule, key, cost)
         batch = Batch(plan.keys, [*map(read_only, plan.changes)], self._milliseconds(now))
         tally = (yield from self._fail_safe.look(batch)) if plan.keys else None
-        return Decision(self._verdict(plan, key, batch, tally), self._renderer)
+        request = key if isinstance(key, RequestInfo) else plan.request
+        return Decision(self._verdict(plan, request, batch, tally), self._renderer)
 
     def _settle(
         self, decision: Decision, cost: int, rule: Rules | None, now: float | None
     ) -> Steps[bool]:
-        charged = [part.rule for part in verdict_of(decision).plan.parts]
-        cost = units("cost", cost)
-        names = None if rule is None else {r.name for r in self._rule_set.find(rule, also=charged)}
-        if (receipt := receipt_of(decision)) is None:
-            return False
-        return (yield from receipt.settle(cost, names, self._milliseconds(now)))
+        verdict, receipt, cost = verdict_of(decision), receipt_of(decision), units("cost", cost)
+        names = None
+        if rule is not None:
+            names = {each.name for each in self._rule_set.find(rule, also=receipt.rules())}
+        return receipt.settle(verdict, cost, names, self._milliseconds(now))
 
-    def _reset(self, rule: Rules, key: Key | RequestInfo, now: float | None) -> Steps[bool]:
-        return self._fail_safe.delete(self._planner.keys_of(rule, key), self._milliseconds(now))
+    def _reset(self, rule: Rules, key: Asked, now: float | None) -> Steps[bool]:
+        keys, starts = self._planner.stored_of(rule, key)
+        results = [not keys or (yield from self._fail_safe.delete(keys, self._milliseconds(now)))]
+        for start in starts:
+            results.append((yield from self._fail_safe.clear(start, self._milliseconds(now))))
+        return all(results)
+
+
+def _request_let_in(decision: Decision) -> RequestInfo | None:
+    verdict = verdict_of(decision, "within")
+    if not verdict.allowed:
+        raise ConfigError("within= is a refusal: only a request that was let in can be joined")
+    return verdict.request

@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from ._config.checks import several
 from ._config.options import LimiterOptions
 from ._errors import ConfigError, bad_option
 from ._limiter import Limiter
@@ -11,7 +12,10 @@ from ._plugins import ask_plugins
 def make_limiter(limiter: Limiter | None, options: LimiterOptions) -> Limiter:
     """For an adapter's constructor, which takes a limiter or the options for one, never both."""
     if limiter is None:
-        return Limiter(**options)
+        limiter = Limiter(**options)
+        if not limiter.rules and not several(limiter.options["blocklist"]):
+            raise ConfigError('a limiter needs limit= (like "100/minute"), rules= or a blocklist')
+        return limiter
     if not isinstance(limiter, Limiter):
         raise bad_option("limiter", limiter, 'pass a Limiter, or keywords like limit="100/minute"')
     if options:

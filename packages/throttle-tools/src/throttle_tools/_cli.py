@@ -122,9 +122,9 @@ def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -
 @throttle.command()
 @click.argument("app")
 @click.argument("rule")
-@click.argument("key")
+@click.argument("key", nargs=-1, required=True)
 @_ADDRESS
-def status(app: str, rule: str, key: str, address: bool) -> None:
+def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """Show one client's count. RULE is a name, or module:attribute of a Rule."""
     limiter = load_limiter(app)
     operating.status(limiter, load_rule(rule, limiter), _client(key, address))
@@ -133,9 +133,9 @@ def status(app: str, rule: str, key: str, address: bool) -> None:
 @throttle.command()
 @click.argument("app")
 @click.argument("rule")
-@click.argument("key")
+@click.argument("key", nargs=-1, required=True)
 @_ADDRESS
-def reset(app: str, rule: str, key: str, address: bool) -> None:
+def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """Forget one client's count and ban. RULE is a name, or module:attribute of a Rule."""
     limiter = load_limiter(app)
     operating.reset(limiter, load_rule(rule, limiter), _client(key, address))
@@ -165,8 +165,10 @@ def _complain(message: str, exit_code: int) -> int:
     return exit_code
 
 
-def _client(key: str, is_address: bool) -> str | RequestInfo:
-    return RequestInfo(remote_addr=key.strip(), raw={}) if is_address else key
+def _client(key: tuple[str, ...], is_address: bool) -> operating.Client:
+    if is_address and len(key) > 1:
+        raise click.UsageError("--address takes one KEY")
+    return RequestInfo(remote_addr=key[0].strip(), raw={}) if is_address else key
 
 
 def _with_progress(logs: Logs) -> Iterator[tuple[float, Entry]]:

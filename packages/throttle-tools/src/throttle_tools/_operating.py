@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -20,6 +20,8 @@ from throttle_core import (
 )
 
 from ._terminal import rate, say, table
+
+Client = tuple[str, ...] | RequestInfo
 
 # The async calls are used throughout: a store made from an async client may have no other.
 
@@ -41,7 +43,7 @@ def show_rules(limiter: Limiter) -> None:
     say(f"Plugins: {', '.join(sorted(plugins)) or 'none'}")
     table(
         ["Rule", "Limit", "Matches", "Counts by", "Also"],
-        (_rule_row(rule, options["key"]) for rule in limiter.rules),
+        (_rule_row(rule, options) for rule in limiter.rules),
         text_columns=5,
     )
     if failure:
@@ -63,10 +65,10 @@ def explain(limiter: Limiter, request: RequestInfo) -> None:
         say("These are not live counts: a memory store keeps those in the app's process.", "yellow")
 
 
-def status(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> bool:
+def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
     """Whether anything is counted for this client."""
     _need_live_store(limiter)
-    if callable(rule.limit) and isinstance(key, str):
+    if callable(rule.limit) and isinstance(key, tuple):
         raise ClickException(
             f"rule {rule.name!r} computes its limit from the request: add --address if it counts "
             "by address, or give module:attribute of a Rule with the same name and a fixed limit"
@@ -78,7 +80,7 @@ def status(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> bool:
     _show(decision)
     if decision and all(quota.remaining == quota.limit for quota in decision.quotas):
         by_address = rule in limiter.rules and not limiter.options["key"]
-        may_be_address = isinstance(key, str) and not (rule.key or by_address)
+        may_be_address = isinstance(key, tuple) and not (rule.key or by_address)
         hint = " If it is an address, add --address." if may_be_address else ""
         say()
         say(f"Nothing is counted for this key.{hint}", "yellow")
@@ -86,8 +88,10 @@ def status(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> bool:
     return True
 
 
-def reset(limiter: Limiter, rule: Rule, key: str | RequestInfo) -> None:
-    was_counted = status(limiter, rule, key)
+def reset(limiter: Limiter, rule: Rule, key: Client) -> None:
+    _need_live_store(limiter)
+    cannot_be_shown = callable(rule.limit) and isinstance(key, tuple)
+    was_counted = cannot_be_shown or status(limiter, rule, key)
     if not asyncio.run(limiter.areset(rule, key)):
         raise ClickException("the store did not take the reset")
     if was_counted:
@@ -106,7 +110,7 @@ def _show(decision: Decision) -> None:
         table(
             ["Rule", "Key", "Limit", "Remaining", "Reset"],
             (
-                [q.rule, q.key, rate(q.limit, q.period), q.remaining, f"{q.reset:,} s"]
+                [q.rule, _listed(q.key), rate(q.limit, q.period), q.remaining, f"{q.reset:,} s"]
                 for q in decision.quotas
             ),
             text_columns=3,
@@ -150,7 +154,8 @@ def _without_password(text: str) -> str:
     return re.sub(r"(password=)[^&\s]+", r"\1***", text)
 
 
-def _rule_row(rule: Rule, limiter_key: object) -> list[str]:
+def _rule_row(rule: Rule, options: Mapping[str, Any]) -> list[str]:
+    algorithm = rule.algorithm or options["algorithm"]
     rates = "; ".join(rate(*each) for each in rule.rates or ())
     conditions = [
         ",".join(rule.methods),
@@ -158,6 +163,9 @@ def _rule_row(rule: Rule, limiter_key: object) -> list[str]:
         rule.when and f"when {_name(rule.when)}",
     ]
     extras = [
+        algorithm != "sliding-window" and algorithm,
+        rule.burst and f"burst {rule.burst}",
+        str(algorithm).lower() == "calendar" and (rule.timezone or options["timezone"]),
         rule.cost != 1 and f"cost {_name(rule.cost)}",
         rule.count_if and f"count_if {_name(rule.count_if)}",
         rule.ban and f"ban {rule.ban:.12g} s",
@@ -168,7 +176,7 @@ def _rule_row(rule: Rule, limiter_key: object) -> list[str]:
         rule.name,
         rates or f"from {_name(rule.limit)}",
         _joined(conditions, " ") or ("the rest" if rule.name == "default" else "all"),
-        _name(rule.key or limiter_key or "address"),
+        _name(rule.key or options["key"] or "address"),
         _joined(extras, ", "),
     ]
 

@@ -1,10 +1,8 @@
 """Runs a log through the real `decide` and `finish`, and keeps the score."""
 
-import ipaddress
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from throttle_core import Decision, Limiter, RequestInfo
 
@@ -71,7 +69,6 @@ class Replay:
         }
         self.peaks = [Peaks(period) for period in sorted(periods or [60.0])[:_MOST_PERIODS]]
         self._names: dict[str | None, str] = {}
-        self._ipv6_prefix = self.policies[0].limiter.options["ipv6_prefix"]
 
     def run(self, entries: Iterable[tuple[float, Entry]]) -> None:
         logged, columns = self.headers, list(enumerate(self.policies, 1))
@@ -106,14 +103,4 @@ class Replay:
 
     def _name(self, decision: Decision) -> str:
         request = decision.request
-        if request is None or not request.ip:
-            return "(no address)"
-        return _network(request.ip, self._ipv6_prefix) if ":" in request.ip else request.ip
-
-
-@lru_cache(maxsize=4096)
-def _network(address: str, prefix: int) -> str:
-    try:
-        return str(ipaddress.IPv6Network((address, prefix), strict=False))
-    except ValueError:
-        return address
+        return request.address if request and request.ip else "(no address)"

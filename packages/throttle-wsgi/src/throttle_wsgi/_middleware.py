@@ -33,7 +33,6 @@ class ThrottleMiddleware:
             )
         self.app = app
         self.limiter = make_limiter(limiter, options)
-        self._needs_every_status = any(rule.count_if for rule in self.limiter.rules)
         self._may_warn = isinstance(self.limiter.store, MemoryStore)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -65,7 +64,7 @@ class ThrottleMiddleware:
         except Exception:
             limiter.finish(decision, 500)
             raise
-        if started or not self._needs_every_status:
+        if started:
             return body  # Untouched, which keeps close() and wsgi.file_wrapper working.
         return _WatchedBody(body, on_error=lambda: limiter.finish(decision, 500))
 

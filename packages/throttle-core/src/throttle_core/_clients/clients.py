@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from .._config.checks import is_int, several
 from .._errors import bad_option
-from .._http.request import RequestInfo, any_case
+from .._http.request import NO_PEER, RequestInfo, any_case
 from .._log import log
 from .._memo import Memo
 from .addresses import (
@@ -18,7 +18,8 @@ from .addresses import (
     split_list,
 )
 from .forwarding import MAX_ENTRIES, forwarded_entries, list_entries
-from .keys import NAMED_PEER, digest, header_name
+from .key_functions import header_name
+from .keys import NAMED_PEER, digest
 
 _PROXY_FORMS = 'addresses, CIDRs like "10.0.0.0/8", "unix", or the number of proxies as an int'
 
@@ -30,6 +31,11 @@ class Client:
     identity: str
     trusted: bool
     """To name the client, if it is the peer or a hop."""
+
+    @property
+    def address(self) -> str:
+        """The identity as people would write it."""
+        return self.identity.removeprefix(NAMED_PEER) or NO_PEER
 
 
 NOBODY = Client(None, NO_ADDRESS, NAMED_PEER, False)
@@ -95,7 +101,8 @@ class Clients:
 
     def identity_of(self, text: str) -> str:
         """The identity of an address that app code names, or of an IPv6 network as logs show it."""
-        return self._by_address[text.strip().removesuffix(f"/{self._ipv6_prefix}")].identity
+        text = text.strip().removesuffix(f"/{self._ipv6_prefix}")
+        return self._by_address[None if text == NO_PEER else text].identity
 
     def _read(self, text: str | None) -> Client:
         if not text:

@@ -1,84 +1,63 @@
 """Keys, from what a callback returns to the identity that is counted.
 
 An identity is an address, or other text behind a one-character tag. So a custom key never shares
-a counter with an address that is spelt the same.
+a counter with an address that is spelt the same, nor a tuple with any text.
 """
 
-import re
+import json
 from base64 import urlsafe_b64encode
-from collections.abc import Callable
 from hashlib import blake2b
-from typing import cast
 from uuid import UUID
 
-from .._config.checks import is_int, not_awaitable, optional_callback
-from .._errors import bad_option
-from .._http.request import Request
+from .._config.checks import is_int, not_awaitable
 
-Key = str | int | UUID
-KeyFunction = Callable[[Request], Key | None]
+KeyPart = str | int | UUID
+Key = KeyPart | tuple[KeyPart, ...]
 
 CUSTOM = "="
+TUPLE = "("
 NAMED_PEER = "?"
 PREFLIGHT = "~"
 EVERYONE = "*"
 
-HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+def identity_of_key(key: object, rule: str) -> str:
+    if not isinstance(key, tuple):
+        return CUSTOM + _text(key, rule)
+    parts = [_text(part, rule) for part in key]
+    return CUSTOM + parts[0] if len(parts) == 1 else TUPLE + json.dumps(parts)
 
 
-def header(name: str) -> KeyFunction:
-    """A key that is the first comma-separated value of this request header.
-
-    Only the first, so that a client cannot mint a counter by adding a second line of junk.
-    """
-    lower = header_name("header", name)
-
-    def first_value(request: Request) -> str:
-        return request.headers.get(lower, "").partition(",")[0].strip()
-
-    first_value.__name__ = first_value.__qualname__ = f"header({name.strip()!r})"
-    return first_value
+def is_empty(key: object) -> bool:
+    """Whether what a callback returned is no key at all."""
+    if isinstance(key, tuple):
+        return not key or any(part is None or part == "" for part in key)
+    return key is None or key == ""
 
 
-def everyone(request: Request) -> str:
-    """A key that puts all clients on one counter."""
-    return EVERYONE
-
-
-def key_option(key: KeyFunction | None) -> KeyFunction | None:
-    if isinstance(key, str) or key is cast(object, header):
-        raise bad_option(
-            "key", key, 'use a function that takes (request), like header("X-API-Key")'
-        )
-    return optional_callback("key", key, "request")
-
-
-def header_name(option: str, name: object) -> str:
-    if not isinstance(name, str) or not HTTP_TOKEN.fullmatch(name.strip()):
-        raise bad_option(option, name, 'use the name of one header, like "X-Real-IP"')
-    if name.strip().startswith("HTTP_"):
-        spelt = name.strip().removeprefix("HTTP_").replace("_", "-").title()
-        raise bad_option(option, name, f'use the name that is sent: "{spelt}"')
-    return name.strip().lower()
-
-
-def key_text(key: object, rule: str) -> str:
-    if isinstance(key, str):
-        return key
-    if is_int(key):
-        return str(int(key))
-    if isinstance(key, UUID):
-        return str(key)
-    not_awaitable(f"rule {rule!r}: key", key)
-    # The value stays out of the message: it may be a secret.
-    raise TypeError(f"rule {rule!r}: a key is text, an int or a UUID, not {type(key).__name__}")
-
-
-def untagged(identity: str) -> str:
+def key_in(identity: str) -> str | tuple[str, ...]:
+    """As app code would name it."""
     identity = identity.removeprefix(PREFLIGHT)
+    if identity[0] == TUPLE:
+        return tuple(json.loads(identity[1:]))
     return identity[1:] if identity[0] in (CUSTOM, NAMED_PEER) else identity
 
 
 def digest(text: str) -> str:
     hashed = blake2b(text.encode("utf-8", "surrogatepass"), digest_size=12)
     return urlsafe_b64encode(hashed.digest()).decode()
+
+
+def _text(part: object, rule: str) -> str:
+    if isinstance(part, str):
+        return part
+    if is_int(part):
+        return str(int(part))
+    if isinstance(part, UUID):
+        return str(part)
+    not_awaitable(f"rule {rule!r}: key", part)
+    # The value stays out of the message: it may be a secret.
+    raise TypeError(
+        f"rule {rule!r}: a key is text, an int, a UUID or a tuple of those, "
+        f"not {type(part).__name__}"
+    )

@@ -6,7 +6,7 @@ from time import time
 from typing import Literal, TypedDict
 
 from .._clients.addresses import PRIVATE_NETWORKS
-from .._clients.keys import KeyFunction
+from .._clients.key_functions import KeyFunction
 from .._matching.lists import IpObject, ListEntry
 from .._results.decision import Responder
 from .._results.observers import Observer

@@ -67,12 +67,14 @@ def parse_duration(option: str, value: object) -> int:
     return round(milliseconds)
 
 
-def parse_rates(limit: object, period: int | None) -> tuple[Rate, ...]:
+def parse_rates(limit: object, period: int | None, least: int = 1) -> tuple[Rate, ...]:
     """The rates of a limit, shortest period first. A bare number goes with `period`."""
     if (units := bare_number(limit)) is not None:
+        if units == least == 0:
+            return (Rate(0, period or 1000),)  # Nothing fits, so any period will do.
         if period is None:
             raise bad_option("limit", limit, f'add period=60, or write "{brief(units)}/minute"')
-        return (Rate(_in_range(units, limit), period),)
+        return (Rate(_in_range(units, least, limit), period),)
     texts = several(limit)
     if not all(isinstance(text, str) for text in texts):
         raise bad_option("limit", limit, f"use a whole number with a period, or {_RATE_FORMS}")
@@ -83,7 +85,7 @@ def parse_rates(limit: object, period: int | None) -> tuple[Rate, ...]:
     strictest: dict[int, Rate] = {}
     for part in _RATE_SEPARATOR.split(_THOUSANDS_SEPARATOR.sub("", text.lower())):
         if part := part.strip():
-            rate = _read_rate(part, limit)
+            rate = _read_rate(part, least, limit)
             if rate.period not in strictest or rate.limit < strictest[rate.period].limit:
                 strictest[rate.period] = rate
     if not strictest:
@@ -105,7 +107,7 @@ def _read_duration(text: str) -> float | None:
     return float(match[1] or 1) * unit
 
 
-def _read_rate(text: str, limit: object) -> Rate:
+def _read_rate(text: str, least: int, limit: object) -> Rate:
     match = _RATE.fullmatch(text)
     if not match or (period := _read_duration(match[2])) is None:
         raise bad_option("limit", limit, f"cannot read {brief(text)}; {_RATE_FORMS}")
@@ -114,10 +116,12 @@ def _read_rate(text: str, limit: object) -> Rate:
     unit = (
         _CALENDAR_UNITS.get(round(period)) if match[2].removeprefix("1").strip() in _UNITS else None
     )
-    return Rate(_in_range(int(match[1]), limit), round(period), unit)
+    return Rate(_in_range(int(match[1]), least, limit), round(period), unit)
 
 
-def _in_range(units: int, limit: object) -> int:
-    if not 1 <= units <= MAX_LIMIT:
-        raise bad_option("limit", limit, "use 1 to 10^12 units (the blocklist refuses everything)")
+def _in_range(units: int, least: int, limit: object) -> int:
+    if not least <= units <= MAX_LIMIT:
+        raise bad_option(
+            "limit", limit, f"use {least} to 10^12 units (the blocklist refuses everything)"
+        )
     return units

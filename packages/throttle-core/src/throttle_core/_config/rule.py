@@ -3,12 +3,14 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any, NamedTuple, Never
 
-from .._clients.keys import KeyFunction, everyone, key_option
+from .._clients.key_functions import KeyFunction, Param, everyone, key_option
+from .._clients.keys import Key
 from .._errors import bad_option
-from .._http.request import Request
+from .._http.request import Request, RequestInfo
 from .._matching.paths import NO_METHOD, PathPattern, parse_path
 from .._matching.router import Target, target
 from . import checks
@@ -28,6 +30,7 @@ class Parsed(NamedTuple):
     rates: tuple[Rate, ...] | None
     period: int | None
     ban: int
+    patterns: list[PathPattern]
     targets: list[Target]
     named: bool
 
@@ -77,6 +80,10 @@ class Rule:
         targets = [target(self.methods, each) for each in patterns] or [target(self.methods, None)]
         self.when = checks.optional_callback("when", when, "request")
         self.key = key_option(key)
+        for pattern in patterns:
+            names = [placeholder.name for placeholder in pattern.placeholders]
+            if isinstance(key, Param) and key.name not in names:
+                raise key.missing_from(names)
         self.name = _name(name, self.methods, [pattern.text for pattern in patterns])
 
         self.algorithm = rules_algorithm(algorithm, burst, timezone)
@@ -91,7 +98,11 @@ class Rule:
             on_store_error = checks.choice("on_store_error", on_store_error, POLICIES_BY_STRICTNESS)
         self.on_store_error = on_store_error
         refuse_shared_ban(self, key)
-        self._parsed = Parsed(rates, period_ms, ban_ms, targets, named=name is not None)
+        self._parsed = Parsed(rates, period_ms, ban_ms, patterns, targets, named=name is not None)
+
+    def on(self, key: Key | RequestInfo, cost: int | None = None) -> "KeyedRule":
+        """This rule with a key and cost of its own, for a call that charges several keys."""
+        return KeyedRule(self, key, cost)
 
     def replace(self, **changes: Any) -> "Rule":
         """A copy with these arguments changed."""
@@ -111,6 +122,13 @@ class Rule:
 
     def __repr__(self) -> str:
         return f"<Rule {self.name!r}>"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class KeyedRule:
+    rule: Rule
+    key: Key | RequestInfo | None = field(repr=False)
+    cost: int | None = None
 
 
 _ARGUMENTS = list(inspect.signature(Rule).parameters)[:-1]

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
+from .._clients.key_functions import Param
+from .._clients.keys import Key
 from .._errors import ConfigError, bad_option, brief, suggest
+from .._http.request import RequestInfo
 from .checks import several
 from .rates import Duration
-from .rule import Limit, Rule, parsed
+from .rule import KeyedRule, Limit, Rule, parsed
 
-Rules = str | Rule | Iterable[str | Rule]
+Rules = str | Rule | KeyedRule | Iterable[str | Rule | KeyedRule]
 DEFAULT = "default"
 
 
@@ -18,12 +21,12 @@ class RuleSet:
         for rule in given:
             if not isinstance(rule, Rule):
                 raise bad_option("rules", rule, 'use a list like [Rule("5/minute", path="/login")]')
+            if isinstance(rule.key, Param) and not rule.path:
+                raise rule.key.missing_from([])
         if limit is not None:
             given.append(Rule(limit, period, name=DEFAULT))
         elif period is not None:
             raise bad_option("period", period, "add limit=, the number of requests in each period")
-        if not given:
-            raise ConfigError('a limiter needs limit= (like "100/minute"), rules= or both')
         self.rules = _in_order(given)
         self.by_name = {rule.name: rule for rule in self.rules}
 
@@ -38,10 +41,24 @@ class RuleSet:
             raise bad_option("rule", rules, "name at least one rule")
         return _in_order(found)
 
+    def keyed(self, rules: Rules, key: Key | RequestInfo | None) -> list[KeyedRule]:
+        """What a call charges, in order: its own key stands wherever a rule brings none."""
+        given = several(rules)
+        plain = {self._one(each, self.by_name) for each in given if not isinstance(each, KeyedRule)}
+        calls = [KeyedRule(rule, key) for rule in plain]
+        calls += [each for each in given if isinstance(each, KeyedRule)]
+        if len(calls) == 1 and plain:
+            return calls
+        order = self.find([call.rule for call in calls])
+        return sorted(calls, key=lambda call: order.index(call.rule))
+
     def _one(self, rule: object, known: Mapping[str, Rule]) -> Rule:
+        if isinstance(rule, KeyedRule):
+            rule = rule.rule
         if isinstance(rule, str):
             if rule.strip() not in known:
-                raise ConfigError(f"there is no rule named {brief(rule)}; {suggest(rule, known)}")
+                fix = suggest(rule, known) if known else "pass the Rule itself"
+                raise ConfigError(f"there is no rule named {brief(rule)}; {fix}")
             return known[rule.strip()]
         if not isinstance(rule, Rule):
             raise bad_option("rule", rule, "use a rule's name, a named Rule, or a list of them")

@@ -35,8 +35,8 @@ class HeaderStyles:
 
 def policy_name(change: Change, batch: Batch) -> str:
     """The rule's name, with the period too where the rule has several rates."""
-    rates = sum(other.rule == change.rule and other.kind != "ban" for other in batch.changes)
-    return _policy_name(change.rule, change.period if rates > 1 else None)
+    periods = {c.period for c in batch.changes if c.rule == change.rule and c.kind != "ban"}
+    return _policy_name(change.rule, change.period if len(periods) > 1 else None)
 
 
 @lru_cache(maxsize=1024)
@@ -68,7 +68,7 @@ def _draft_10(usage: Usage, batch: Batch) -> HeaderPairs:
         if rate.amount and not rate.dry_run
     ]
     return [
-        ("RateLimit-Policy", ", ".join(policies)),
+        ("RateLimit-Policy", ", ".join(dict.fromkeys(policies))),
         ("RateLimit", f'"{policy_name(usage.change, batch)}";r={usage.remaining};t={usage.reset}'),
     ]
 

@@ -2,8 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
+
+NO_PEER = "unix"
+"""The address of a request that has none."""
 
 
 class Headers(Mapping[str, str]):
@@ -71,11 +74,32 @@ class RequestInfo:
 
 @dataclass(slots=True)
 class Request(RequestInfo):
-    """What callbacks get: `headers` ignore letter case, and `ip` is the client's address."""
+    """What callbacks get. `headers` ignore letter case.
+
+    `ip` is the client's address, and `address` the client as it is counted: IPv6 by its prefix,
+    and never empty. What this lacks is looked up on `native`, the framework's own request.
+    """
 
     ip: str | None = None
+    _: KW_ONLY
+    address: str = ""
+    params: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    native: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self.address = self.address or self.ip or NO_PEER
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "native" or name.startswith("__") or self.native is None:
+            raise AttributeError(f"throttle's Request has no attribute {name!r}")
+        return getattr(self.native, name)
 
 
-def for_callbacks(info: RequestInfo, ip: str | None) -> Request:
+def for_callbacks(info: RequestInfo, ip: str | None, address: str) -> Request:
     headers = any_case(info.headers)
-    return Request(info.method, info.path, info.remote_addr, headers, info.query, info.raw, ip)
+    request = Request(
+        info.method, info.path, info.remote_addr, headers, info.query, info.raw, ip, address=address
+    )
+    if isinstance(info, Request):
+        request.params, request.native = info.params, info.native
+    return request

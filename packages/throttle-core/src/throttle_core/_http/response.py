@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from .._clients.keys import HTTP_TOKEN
+from .._clients.key_functions import HTTP_TOKEN
 from .._config.checks import is_int
 from .._errors import bad_option
 

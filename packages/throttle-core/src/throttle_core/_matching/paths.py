@@ -1,7 +1,10 @@
 """Path patterns. Whatever the path, matching one takes time linear in its length."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
+from uuid import UUID
 
 from .._errors import ConfigError, bad_option
 
@@ -18,6 +21,7 @@ _TYPED = {
     "slug": r"[-\w]+",
     "uuid": r"[-0-9a-fA-F]{32,36}",
 }
+_CONVERTERS: dict[str, Callable[[str], object]] = {"int": int, "float": float, "uuid": UUID}
 _STRAY = {
     r"\*": 'a * can only end a pattern, as in "/api/*"; write {name} for one segment',
     r"[{}<>]": "write a placeholder as {id}, {id:int} or <int:id>",
@@ -25,6 +29,12 @@ _STRAY = {
     r"\?": "the query string is no part of the path; test it with when=",
     r"%[0-9a-fA-F]{2}": "paths are matched after decoding, so write the character itself",
 }
+
+
+class Placeholder(NamedTuple):
+    name: str
+    kind: str
+    group: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +46,21 @@ class PathPattern:
     """How every matching path begins, for the router's index. None stands for any one segment."""
     exact: re.Pattern[str]
     tidied: re.Pattern[str]
+    placeholders: tuple[Placeholder, ...]
+
+    def params_in(self, path: str) -> dict[str, object] | None:
+        """The placeholders' values, as their types read them; None if the path does not match."""
+        tidied = tidy(path)
+        found = (
+            self.exact.fullmatch(path)
+            or self.tidied.fullmatch(tidied)
+            or self.tidied.fullmatch(tidied + "/")
+        )
+        return (
+            None
+            if found is None
+            else {each.name: _converted(found[each.group], each.kind) for each in self.placeholders}
+        )
 
 
 def tidy(path: str) -> str:
@@ -45,7 +70,8 @@ def tidy(path: str) -> str:
 
 def parse_path(option: str, given: object) -> PathPattern:
     if isinstance(given, re.Pattern) and isinstance(given.pattern, str):
-        return PathPattern(given, given.pattern, None, (), given, given)
+        groups = tuple(Placeholder(name, "", group) for name, group in given.groupindex.items())
+        return PathPattern(given, given.pattern, None, (), given, given, groups)
     if not isinstance(given, str):
         raise bad_option(option, given, 'use text like "/login", or a compiled str regex')
     text, method = given.strip(), None
@@ -66,6 +92,7 @@ def parse_path(option: str, given: object) -> PathPattern:
             _leading_segments(tidy(text)),
             _compile(text, exact=True),
             _compile(tidy(text), exact=False),
+            tuple(_placeholder(*each) for each in enumerate(_PLACEHOLDER.findall(text), 1)),
         )
     except ConfigError as error:
         raise bad_option(option, given, str(error)) from None
@@ -99,19 +126,19 @@ def _compile(pattern: str, *, exact: bool) -> re.Pattern[str]:
             spans.append(".*" if placeholders[0].startswith("{") else ".+")
             runs.append(literals[1])
         elif len(placeholders) == 1:
-            runs[-1] += _one_segment(placeholders[0]) + literals[1]
+            runs[-1] += f"({_one_segment(placeholders[0])}){literals[1]}"
         elif placeholders:
             # Taking the first place that each literal fits, for good, rules out backtracking. It
             # can be the wrong place for a type, so only the match that may loosen heeds types.
             kinds = [_one_segment(each) if exact else _ANY for each in placeholders]
             for kind, literal in zip(kinds[:-1], literals[1:-1], strict=True):
-                runs[-1] += f"(?>{_ANY + '?' if kind == _ANY else kind}{literal})"
-            runs[-1] += kinds[-1] + literals[-1]
+                runs[-1] += f"(?>({_ANY + '?' if kind == _ANY else kind}){literal})"
+            runs[-1] += f"({kinds[-1]}){literals[-1]}"
     regex = runs[0]
     for span, run in zip(spans[:-1], runs[1:-1], strict=True):
-        regex += f"(?>{span}?{run})"
+        regex += f"(?>({span}?){run})"
     if spans:
-        regex += spans[-1] + runs[-1]
+        regex += f"({spans[-1]}){runs[-1]}"
     if pattern.endswith("/*"):
         regex += "(?:/.*)?"
     return re.compile(regex, re.DOTALL)
@@ -127,6 +154,19 @@ def _literal(text: str) -> str:
 def _kind(placeholder: str) -> str:
     before, _, after = placeholder[1:-1].rpartition(":")
     return after.strip() if before and placeholder.startswith("{") else before
+
+
+def _placeholder(group: int, text: str) -> Placeholder:
+    inside = text[1:-1]
+    name = inside.partition(":")[0] if text.startswith("{") else inside.rpartition(":")[2]
+    return Placeholder(name, _kind(text).partition("(")[0], group)
+
+
+def _converted(text: str | None, kind: str) -> object:
+    try:
+        return _CONVERTERS[kind](text) if text and kind in _CONVERTERS else text
+    except ValueError:  # A path that matched only generously, or a number of thousands of digits.
+        return text
 
 
 def _one_segment(placeholder: str) -> str:

@@ -1,12 +1,13 @@
 """A rule's rates and cost, as the changes that a store is asked to make."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
 from .._algorithms.calendar import PeriodEnds
 from .._algorithms.states import MAX_COUNT
 from .._algorithms.table import ALGORITHMS
-from .._config.algorithms import algorithm_option, check_rates, timezone_option
+from .._config.algorithms import DEFAULT_ALGORITHM, algorithm_option, check_rates, timezone_option
 from .._config.checks import is_int, not_awaitable
 from .._config.rates import Rate, parse_rates
 from .._config.rule import Rule, parsed
@@ -19,26 +20,23 @@ from .store_keys import SharedKeys
 @dataclass(frozen=True, slots=True)
 class CompiledRule:
     rule: Rule
+    rates: tuple[Rate, ...]
+    cost: int
     changes: tuple[Change, ...]
-    around_client: tuple[tuple[str, str], ...]
-    """For each change, the text of its key before and after the client."""
     replaces_default: bool
     never_fits: bool
-    store_keys: SharedKeys
-
-    def keys_for(self, identity: str) -> tuple[str, ...]:
-        client = self.store_keys.client(identity)
-        return tuple([f"{before}{client}{after}" for before, after in self.around_client])
+    keys_for: Callable[[str], tuple[str, ...]]
+    """From an identity to the key of each change."""
 
 
 class RuleCompiler:
-    """Compiles a rule once, so that a request only has to fill in its client."""
+    """Compiles a rule once for each limit and cost, so that a request only fills in its client."""
 
     def __init__(self, keys: SharedKeys, algorithm: object, timezone: object) -> None:
         self._algorithm = algorithm_option(algorithm)
         self._timezone = timezone_option(timezone)
         self._keys = keys
-        self._compiled = lru_cache(maxsize=1024)(self._compile)
+        self.compile = lru_cache(maxsize=4096)(self._compile)
         self._parse = lru_cache(maxsize=256, typed=True)(parse_rates)
 
     def for_request(
@@ -48,14 +46,11 @@ class RuleCompiler:
         rates = self._rates(rule, request)
         if rates is None:
             return None
-        return self._compiled(rule, rates, _cost(rule, request) if cost is None else cost)
+        return self.compile(rule, rates, _cost(rule, request) if cost is None else cost)
 
     def check(self, rule: Rule) -> None:
         """At set-up: that its fixed rates suit the algorithm that it will get."""
-        self._compiled(rule, parsed(rule).rates or (), 0)
-
-    def ban_alone(self, rule: Rule) -> CompiledRule:
-        return self._compiled(rule, (), 0)
+        self._compile(rule, parsed(rule).rates or (), 0)
 
     def _rates(self, rule: Rule, request: Request | None) -> tuple[Rate, ...] | None:
         if not callable(rule.limit):
@@ -66,47 +61,45 @@ class RuleCompiler:
         not_awaitable(f"rule {rule.name!r}: limit", limit)
         parse = self._parse if isinstance(limit, str | int) else parse_rates
         try:
-            return parse(limit, parsed(rule).period)
+            return parse(limit, parsed(rule).period, least=0)
         except ConfigError as error:
             raise ConfigError(f"rule {rule.name!r} computed {error}") from None
 
     def _compile(self, rule: Rule, rates: tuple[Rate, ...], cost: int) -> CompiledRule:
-        name, dry_run = rule.name, rule.dry_run
-        algorithm_name = rule.algorithm or self._algorithm
-        check_rates(name, algorithm_name, rule.burst, rates)
-        algorithm = ALGORITHMS[algorithm_name]
-        changes = [
-            Change(
-                algorithm.kind("spend"),
-                name,
-                rate.period,
-                rate.limit,
-                cost,
-                dry_run=dry_run,
-                burst=rule.burst or 0,
-                ends=self._ends(rule, rate) if algorithm_name == "calendar" else None,
-            )
-            for rate in rates
-        ]
-        counters = [algorithm.counter_name(rate.period) for rate in rates]
-        too_dear = any(cost > change.capacity for change in changes)
+        check_rates(rule.name, rule.algorithm or self._algorithm, rule.burst, rates)
+        changes = dict(self._spending(rule, rate, cost) for rate in rates)
+        too_dear = any(cost > change.capacity for change in changes.values())
         if rule.ban:
             # With count_if it is the response, not the request, that starts a ban.
             length = 0 if rule.count_if or too_dear else parsed(rule).ban
-            changes.insert(0, Change("ban", name, length, dry_run=dry_run))
-            counters.insert(0, "ban")
+            changes = {"ban": Change("ban", rule.name, length, dry_run=rule.dry_run), **changes}
         specific = bool(rule.path or rule.methods or rule.when)
+        adds_to_default = rule.key or rule.count_if or rule.dry_run
         return CompiledRule(
             rule,
-            tuple(changes),
-            tuple(self._keys.around_client(name, counter) for counter in counters),
-            replaces_default=specific and cost > 0 and not (rule.key or rule.count_if or dry_run),
-            never_fits=too_dear and not dry_run,
-            store_keys=self._keys,
+            rates,
+            cost,
+            tuple(changes.values()),
+            replaces_default=specific and cost > 0 and not adds_to_default,
+            never_fits=too_dear and not rule.dry_run,
+            keys_for=self._keys.of_counters(rule.name, list(changes)),
         )
 
-    def _ends(self, rule: Rule, rate: Rate) -> PeriodEnds:
-        return PeriodEnds(rate.unit or "", rule.timezone or self._timezone)
+    def _spending(self, rule: Rule, rate: Rate, cost: int) -> tuple[str, Change]:
+        """The name of the rate's counter, and its change."""
+        # A limit of 0 has no rate to refill at, and no burst gets round it.
+        name = (rule.algorithm or self._algorithm) if rate.limit else DEFAULT_ALGORITHM
+        algorithm, zone = ALGORITHMS[name], rule.timezone or self._timezone
+        return algorithm.counter_name(rate.period), Change(
+            algorithm.kind("spend"),
+            rule.name,
+            rate.period,
+            rate.limit,
+            cost,
+            dry_run=rule.dry_run,
+            burst=(rule.burst or 0) if rate.limit else 0,
+            ends=PeriodEnds(rate.unit, zone) if name == "calendar" and rate.unit else None,
+        )
 
 
 def units(source: str, cost: object) -> int:

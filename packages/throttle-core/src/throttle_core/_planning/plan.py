@@ -1,5 +1,6 @@
 """A plan: all that is known of a request before the store is asked."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._clients.clients import Client
@@ -30,8 +31,8 @@ class Plan:
     """Once drawn up it never changes, and unless it holds a request it may serve many."""
 
     listed: Reason | None = None
-    identity: str | None = None
-    """Who the client is for rules with no key of their own, once one of them has asked."""
+    named: Sequence[Rule] = ()
+    """The rules that a call asked for, whether or not they came to apply."""
     parts: tuple[Part, ...] = ()
     keys: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
@@ -42,6 +43,9 @@ class Plan:
     def __init__(self, client: Client, request: Request | None) -> None:
         self.client = client
         self.request = request
+
+    def rules(self) -> Sequence[Rule]:
+        return self.named or [part.rule for part in self.parts]
 
     def add(self, compiled: CompiledRule, identity: str) -> None:
         rule, keys = compiled.rule, compiled.keys_for(identity)

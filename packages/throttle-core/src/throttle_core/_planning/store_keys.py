@@ -1,6 +1,7 @@
 """The names of counters in a store."""
 
 import re
+from collections.abc import Callable
 from urllib.parse import quote
 
 from .._clients.keys import digest
@@ -28,14 +29,29 @@ class SharedKeys:
         # No namespace holds a brace, so this never begins the keys of another.
         self.prefix = namespace.strip() + ":v1:{"
 
-    def client(self, identity: str) -> str:
+    def of_counters(self, rule: str, counters: list[str]) -> Callable[[str], tuple[str, ...]]:
+        """A function from an identity to its keys."""
+        before, after = self._around_client(rule)
+        ends = [after + counter for counter in counters]
+
+        def keys_for(identity: str) -> tuple[str, ...]:
+            start = before + self._client(identity)
+            return tuple([start + end for end in ends])
+
+        return keys_for
+
+    def start_of(self, rule: str, identity: str) -> str:
+        """What all this client's keys under this rule begin with, and no others."""
+        return self._client(identity).join(self._around_client(rule))
+
+    def _client(self, identity: str) -> str:
         return digest(identity)
 
-    def around_client(self, rule: str, counter: str) -> tuple[str, str]:
+    def _around_client(self, rule: str) -> tuple[str, str]:
         name = quote(rule, safe="/,")
         if len(name) > _LONGEST_RULE_NAME:
             name = f"{name[:_LONGEST_RULE_NAME]}#{digest(rule)}"
-        return self.prefix, f"}}:{name}:{counter}"
+        return self.prefix, f"}}:{name}:"
 
 
 class MemoryKeys(SharedKeys):
@@ -45,8 +61,9 @@ class MemoryKeys(SharedKeys):
         super().__init__(namespace)
         self.prefix = digest(self.prefix)[:8]
 
-    def client(self, identity: str) -> str:
-        return identity if len(identity) <= _LONGEST_IN_MEMORY else "#" + digest(identity)
+    def _client(self, identity: str) -> str:
+        is_plain = len(identity) <= _LONGEST_IN_MEMORY and "\n" not in identity
+        return identity if is_plain else "#" + digest(identity)
 
-    def around_client(self, rule: str, counter: str) -> tuple[str, str]:
-        return self.prefix + digest(f"{rule}:{counter}")[:8], ""
+    def _around_client(self, rule: str) -> tuple[str, str]:
+        return self.prefix + digest(rule)[:8], "\n"

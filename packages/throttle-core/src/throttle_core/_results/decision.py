@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._clients.keys import untagged
+from .._clients.keys import key_in
 from .._errors import bad_option
 from .._http import refusal
 from .._http.headers import HeaderPairs, HeaderStyles
-from .._http.request import Request, RequestInfo, for_callbacks
+from .._http.request import Request, for_callbacks
 from .._http.response import Response
 from .reason import Reason
 from .receipt import Receipt
@@ -24,7 +24,7 @@ class Quota:
     """One rate that was checked. `period` and `reset` are in seconds."""
 
     rule: str
-    key: str = field(repr=False)
+    key: str | tuple[str, ...] = field(repr=False)
     limit: int
     period: float
     remaining: int
@@ -109,18 +109,20 @@ class Decision:
         return None if usage.retry_at is None else usage.reset
 
     @property
+    def retry_at(self) -> float | None:
+        """When it would pass, to the millisecond, on the limiter's clock."""
+        if (usage := self._tightest()) is None:
+            return self.retry_after and self._verdict.now / 1000 + self.retry_after
+        return None if usage.retry_at is None else usage.retry_at / 1000
+
+    @property
     def quotas(self) -> tuple[Quota, ...]:
         """Every rate that was checked, those of dry runs too."""
         if (tally := self._verdict.tally) is None:
             return ()
-        keys = {part.rule.name: untagged(part.identity) for part in self._verdict.plan.parts}
-        return tuple(
-            Quota(
-                rate.rule, keys[rate.rule], rate.capacity, rate.period / 1000, u.remaining, u.reset
-            )
-            for u in read_usage(tally, not self.allowed)
-            for rate in [u.change]
-        )
+        parts = self._verdict.plan.parts
+        keys = [key_in(part.identity) for part in parts for _ in part.compiled.rates]
+        return tuple(map(_quota, read_usage(tally, not self.allowed), keys))
 
     @property
     def would_refuse(self) -> tuple[str, ...]:
@@ -131,9 +133,11 @@ class Decision:
     @property
     def request(self) -> Request | None:
         """The request as callbacks see it; None for a bare key."""
-        plan, asked = self._verdict.plan, self._verdict.asked
-        if plan.request is None and isinstance(asked, RequestInfo):
-            self._request = self._request or for_callbacks(asked, plan.client.ip)
+        plan, asked = self._verdict.plan, self._verdict.request
+        if plan.request is None and asked is not None:
+            self._request = self._request or for_callbacks(
+                asked, plan.client.ip, plan.client.address
+            )
         return plan.request or self._request
 
     @property
@@ -142,7 +146,7 @@ class Decision:
         verdict = self._verdict
         if verdict.tally is None:
             return [("Retry-After", str(wait))] if (wait := self.retry_after) else []
-        return self._renderer.styles.render(verdict.tally, not verdict.allowed)
+        return self._renderer.styles.render(verdict.shown or verdict.tally, not verdict.allowed)
 
     @property
     def response(self) -> Response | None:
@@ -151,8 +155,7 @@ class Decision:
             return None
         if self._response is None:
             self._response = self._word_refusal()
-            asked = self._verdict.asked
-            if isinstance(asked, RequestInfo) and asked.method == "HEAD":
+            if (asked := self._verdict.request) and asked.method == "HEAD":
                 # Some servers send whatever body they are given. To them, "head" is no HEAD.
                 self._response = replace(self._response, body=b"")
         return self._response
@@ -160,7 +163,7 @@ class Decision:
     def _tightest(self) -> Usage | None:
         if (tally := self._verdict.tally) is None:
             return None
-        usage = tightest(tally, not self.allowed)
+        usage = tightest(self._verdict.shown or tally, not self.allowed)
         return None if usage.change.dry_run else usage
 
     def _word_refusal(self) -> Response:
@@ -178,23 +181,33 @@ class Decision:
         return default if custom is None else refusal.completed(custom, reason, self.headers)
 
 
+def _quota(usage: Usage, key: str | tuple[str, ...]) -> Quota:
+    rate = usage.change
+    return Quota(rate.rule, key, rate.capacity, rate.period / 1000, usage.remaining, usage.reset)
+
+
 # The limiter's way in. As functions, these stay off the public class.
 
 
-def verdict_of(decision: Decision) -> Verdict:
+def verdict_of(decision: Decision, argument: str = "decision") -> Verdict:
     if not isinstance(decision, Decision):
-        raise bad_option("decision", decision, "pass what `hit` or `decide` returned")
+        raise bad_option(argument, decision, "pass what `hit` or `decide` returned")
     return decision._verdict
 
 
-def receipt_of(decision: Decision) -> Receipt | None:
-    """None if nothing was charged. Most requests need none, so it is made when first asked for."""
+def receipt_of(decision: Decision) -> Receipt:
+    """Most requests need none, so it is made when first asked for."""
+    # Of two threads that race, setdefault gives both the same one.
+    return decision._receipt or vars(decision).setdefault("_receipt", Receipt(decision._verdict))
+
+
+def join(request: Decision, call: Decision) -> None:
+    call._receipt = receipt_of(request)
+    call._receipt.join(call._verdict)
+
+
+def mark_answered(decision: Decision) -> bool:
+    """True if there is no more to do: its own headers are those to send, whatever the status."""
     verdict = decision._verdict
-    if decision._receipt is None and verdict.allowed and verdict.tally:
-        vars(decision).setdefault("_receipt", Receipt(verdict, verdict.tally))  # This is atomic.
-    return decision._receipt
-
-
-def is_final(decision: Decision) -> bool:
-    """Whether its own headers are those to send, whatever the response."""
-    return decision._receipt is None and not decision._verdict.plan.awaits_status
+    verdict.answered = True
+    return not verdict.allowed or (decision._receipt is None and not verdict.plan.awaits_status)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from .._algorithms.counter import Counter
 from .._config.checks import truth
-from .._config.rule import parsed
+from .._config.rule import Rule, parsed
 from .._counting.advance import settlement
 from .._counting.batch import Change, read_only
 from .._planning.plan import Part
@@ -36,7 +36,7 @@ def judge(verdict: Verdict, status: int) -> tuple[set[str], dict[str, Change]]:
         rule = part.rule
         if rule.count_if is None:
             continue
-        if not truth(rule.count_if(status), "count_if", rule.name):
+        if not _counts(rule, status):
             uncounted.add(rule.name)
         elif rule.ban and any(charges[key].refuses for key in part.keys if key in charges):
             # The store checks again: a parallel request may have been refunded since.
@@ -46,8 +46,22 @@ def judge(verdict: Verdict, status: int) -> tuple[set[str], dict[str, Change]]:
     return uncounted, bans
 
 
+def refunded_by_a_refusal(verdict: Verdict) -> set[str]:
+    """The rules that this call used up, and that a 429 will give room again."""
+    used_up = {each.change.rule for each in _charges(verdict).values() if each.refuses}
+    return {
+        rule.name
+        for rule in verdict.plan.rules()
+        if rule.name in used_up and not _counts(rule, 429)
+    }
+
+
 def charged_rules(verdict: Verdict) -> set[str]:
     return {counter.change.rule for counter in _charges(verdict).values()}
+
+
+def _counts(rule: Rule, status: int) -> bool:
+    return rule.count_if is None or truth(rule.count_if(status), "count_if", rule.name)
 
 
 def _charges(verdict: Verdict) -> dict[str, Counter]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from .._clients.keys import Key
 from .._counting.advance import Tally
 from .._http.request import RequestInfo
 from .._planning.plan import Plan
@@ -12,10 +11,15 @@ from .._stores.fail_safe import FailSafeStore
 @dataclass(slots=True, eq=False)
 class Verdict:
     plan: Plan
-    asked: RequestInfo | Key
+    request: RequestInfo | None
+    """None for a bare key."""
     now: int
     store: FailSafeStore
     tally: Tally | None
     """None if nothing was counted."""
     allowed: bool
     degraded: bool = False
+    answered: bool = False
+    """Its response has begun."""
+    shown: Tally | None = None
+    """What the headers speak of, where that is more than this call's own counters."""

@@ -1,0 +1,86 @@
+"""Ready-made functions for `key=`, and the check on that option."""
+
+import re
+from collections.abc import Callable
+from typing import cast
+
+from .._config.checks import optional_callback
+from .._errors import ConfigError, bad_option, suggest
+from .._http.request import Request
+from .keys import EVERYONE, KeyPart
+
+KeyFunction = Callable[[Request], KeyPart | tuple[KeyPart | None, ...] | None]
+
+HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_BEARER = re.compile(r"\s*bearer\s+([^\s,]+)", re.IGNORECASE)
+
+
+def header(name: str) -> KeyFunction:
+    """A key that is the first comma-separated value of this request header.
+
+    Only the first, so that a client cannot mint a counter by adding a second line of junk.
+    """
+    lower = header_name("header", name)
+
+    def first_value(request: Request) -> str:
+        return request.headers.get(lower, "").partition(",")[0].strip()
+
+    first_value.__name__ = first_value.__qualname__ = f"header({name.strip()!r})"
+    return first_value
+
+
+def bearer() -> KeyFunction:
+    """A key that is the token in `Authorization: Bearer ...`."""
+
+    def token(request: Request) -> str | None:
+        found = _BEARER.match(request.headers.get("authorization", ""))
+        return found[1] if found else None
+
+    token.__name__ = token.__qualname__ = "bearer()"
+    return token
+
+
+def param(name: str) -> KeyFunction:
+    """A key that is the value of this placeholder, in the rule's path or the view's route."""
+    if not isinstance(name, str) or not name.strip().isidentifier():
+        raise bad_option("param", name, 'use the name of a placeholder, like "id" for /items/{id}')
+    return Param(name.strip())
+
+
+def everyone(request: Request) -> str:
+    """A key that puts all clients on one counter."""
+    return EVERYONE
+
+
+class Param:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.__name__ = f"param({name!r})"
+
+    def __call__(self, request: Request) -> str | None:
+        if self.name not in request.params:
+            raise self.missing_from(list(request.params))
+        value = request.params[self.name]
+        return None if value is None else str(value)
+
+    def missing_from(self, placeholders: list[str]) -> ConfigError:
+        """Skipping the rule would leave a misspelt name unlimited for good."""
+        fix = suggest(self.name, placeholders) if placeholders else f"add {{{self.name}}} to it"
+        return ConfigError(f"key={self.__name__}: the path has no such placeholder; {fix}")
+
+
+def key_option(key: KeyFunction | None) -> KeyFunction | None:
+    if isinstance(key, str) or key in cast(list[object], [header, bearer, param]):
+        raise bad_option(
+            "key", key, 'use a function that takes (request), like header("X-API-Key") or bearer()'
+        )
+    return optional_callback("key", key, "request")
+
+
+def header_name(option: str, name: object) -> str:
+    if not isinstance(name, str) or not HTTP_TOKEN.fullmatch(name.strip()):
+        raise bad_option(option, name, 'use the name of one header, like "X-Real-IP"')
+    if name.strip().startswith("HTTP_"):
+        spelt = name.strip().removeprefix("HTTP_").replace("_", "-").title()
+        raise bad_option(option, name, f'use the name that is sent: "{spelt}"')
+    return name.strip().lower()
