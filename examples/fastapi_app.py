@@ -1,11 +1,11 @@
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
-from throttle_asgi import ThrottleMiddleware
+from throttle_fastapi import Throttle, limit
 
-api = FastAPI()
-app = ThrottleMiddleware(api, limit="5/minute")
+app = FastAPI()
+throttle = Throttle(app, limit="300/minute")
 
 
-@api.get("/")
+@app.get("/", dependencies=[Depends(limit("5/minute"))])
 async def hello() -> str:
     return "Hello"

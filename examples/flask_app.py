@@ -1,11 +1,12 @@
 from flask import Flask
 
-from throttle_wsgi import ThrottleMiddleware
+from throttle_flask import Throttle, limit
 
 app = Flask(__name__)
-app.wsgi_app = ThrottleMiddleware(app.wsgi_app, limit="5/minute")
+throttle = Throttle(app, limit="300/minute")
 
 
 @app.get("/")
+@limit("5/minute")
 def hello() -> str:
     return "Hello\n"

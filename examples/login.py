@@ -1,34 +1,35 @@
-"""A Flask login where only failures count. Run it with `flask --app examples.login run`."""
+"""A Flask site with a login, plans and a token budget: `flask --app examples.login run`.
+
+Set THROTTLE_STORE=redis://localhost to share the limits between workers.
+"""
 
 import os
-from collections.abc import Callable
-from functools import wraps
-from typing import Any
+from dataclasses import dataclass
 
-from flask import Flask, make_response, request
+from flask import Flask, request
 from flask.typing import ResponseReturnValue
 from flask_cors import CORS
+from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
 from werkzeug.security import check_password_hash, generate_password_hash
 
-from throttle_core import Decision, Limiter, Request, Response, Rule
-from throttle_wsgi import ThrottleMiddleware
+from throttle_core import Request, Rule
+from throttle_flask import Refused, Throttle, exempt, get_decision, limit
 
-View = Callable[..., ResponseReturnValue]
+
+@dataclass
+class User(UserMixin):
+    id: str
+    plan: str
+
 
 FRONT_END = "https://app.example.com"
 EXPOSED = "Retry-After, RateLimit-Limit, RateLimit-Remaining, RateLimit-Reset"
-PASSWORD_HASHES = {"user@example.com": generate_password_hash("correct horse")}
+PLANS = {"free": "10/minute", "pro": "300/minute"}
+USERS = {
+    each.id: each for each in [User("user@example.com", "free"), User("pro@example.com", "pro")]
+}
+PASSWORD_HASHES = dict.fromkeys(USERS, generate_password_hash("correct horse"))
 NOBODYS_HASH = generate_password_hash(os.urandom(16).hex())
-
-
-def readable_by_the_front_end(incoming: Request | None, decision: Decision) -> Response | None:
-    """The middleware stands outside flask-cors, so its refusals need CORS headers of their own."""
-    default = decision.response
-    if default is None or incoming is None or incoming.headers.get("Origin") != FRONT_END:
-        return None
-    cors = {"Access-Control-Allow-Origin": FRONT_END, "Access-Control-Expose-Headers": EXPOSED}
-    return Response(body=default.body, headers={**dict(default.headers), **cors})
-
 
 BY_ADDRESS = Rule(
     "5 per 5 minutes",
@@ -38,57 +39,59 @@ BY_ADDRESS = Rule(
     ban="1h",
     on_store_error="deny",
 )
-# No ban here: anybody could then lock the owner out for longer.
-BY_EMAIL = Rule("3 per 30 minutes", name="login-email", on_store_error="deny")
 
-limiter = Limiter(
-    limit="100/minute",
-    rules=[BY_ADDRESS],
-    response=readable_by_the_front_end,
-    store=os.environ.get("THROTTLE_STORE", "memory://"),
-)
 app = Flask(__name__)
+app.config["SECRET_KEY"] = "only for this example"
+app.config["THROTTLE_STORE"] = os.environ.get("THROTTLE_STORE", "memory://")
 CORS(app, origins=FRONT_END, expose_headers=EXPOSED)
-app.wsgi_app = ThrottleMiddleware(app.wsgi_app, limiter)
+LoginManager(app).user_loader(USERS.get)
+limiter = Throttle(app, limit="100/minute", rules=[BY_ADDRESS]).limiter
+
+
+@app.errorhandler(429)
+def slow_down(error: Refused) -> ResponseReturnValue:
+    return {"status": 429, "message": "Please slow down.", "wait": error.retry_after}, 429
 
 
 def password_matches(email: str, password: str) -> bool:
     return check_password_hash(PASSWORD_HASHES.get(email, NOBODYS_HASH), password)
 
 
+def email_in(request: Request) -> str:
+    return request.form.get("email", "").strip().casefold()
+
+
+# No ban on an account: anybody could then lock its owner out for longer.
 @app.post("/login")
+@limit("3 per 30 minutes", key=email_in, count_if=lambda status: status == 401, name="login-email")
 def login() -> ResponseReturnValue:
-    email = request.form.get("email", "").strip().casefold()
-    # Charged before the check, so that simultaneous guesses cannot all slip through.
-    attempt = limiter.hit(BY_EMAIL, email)
-    if refusal := attempt.response:
-        return refusal.body, refusal.status, refusal.headers
+    email = email_in(request)
     if not password_matches(email, request.form.get("password", "")):
         return {"error": "Wrong e-mail or password."}, 401
     # The address keeps its count, or one good account would buy endless guesses at others.
-    limiter.reset(BY_EMAIL, email)
+    limiter.reset("login-email", email)
+    login_user(USERS[email])
     return {"email": email}
-
-
-def limit(rates: str) -> Callable[[View], View]:
-    """A limit for one view, on top of the site's, like Flask-Limiter's `@limiter.limit`."""
-
-    def decorate(view: View) -> View:
-        rule = Rule(rates, name=f"{view.__module__}.{view.__name__}")
-
-        @wraps(view)
-        def limited(**arguments: Any) -> ResponseReturnValue:
-            decision = limiter.hit(rule, request.environ["throttle.decision"].request)
-            if refusal := decision.response:
-                return refusal.body, refusal.status, refusal.headers
-            return make_response(view(**arguments), decision.headers)
-
-        return limited
-
-    return decorate
 
 
 @app.post("/forgot-password")
 @limit("2/hour")
 def forgot_password() -> ResponseReturnValue:
     return {"message": "If that account exists, a link is on its way."}
+
+
+@app.post("/shout")
+@login_required
+@limit(lambda _: PLANS[current_user.plan], key=lambda _: current_user.id, name="calls")
+@limit("1000/day", key=lambda _: current_user.id, cost=100, name="tokens")
+def shout() -> ResponseReturnValue:
+    answer = request.form.get("text", "").upper()
+    # 100 tokens were held for the call. Now its true cost is known.
+    limiter.settle(get_decision(), len(answer.split()), rule="tokens")
+    return {"answer": answer}
+
+
+@app.get("/health")
+@exempt
+def health() -> ResponseReturnValue:
+    return "ok"

@@ -1,14 +1,20 @@
-"""A FastAPI service with plans and tokens. Run it with `uvicorn examples.paid_api:app`."""
+"""A FastAPI service with a login, plans and a token budget: `fastapi run examples/paid_api.py`.
+
+Set THROTTLE_STORE=redis://localhost to share the limits between workers.
+"""
 
 import os
 from dataclasses import dataclass
+from secrets import compare_digest
 from typing import Annotated
 
-from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi import Body, Depends, FastAPI, Form, Header, HTTPException, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, Counter, generate_latest
 
-from throttle_asgi import ThrottleMiddleware
-from throttle_core import Decision, Limiter, Rule
+from throttle_core import Decision, Rule
+from throttle_fastapi import Refused, Throttle, charge, exempt, limit
 
 
 @dataclass
@@ -17,7 +23,9 @@ class User:
     plan: str
 
 
+FRONT_END = "https://app.example.com"
 USERS_BY_API_KEY = {"free-key": User(1, "free"), "pro-key": User(2, "pro")}
+API_KEYS_BY_EMAIL = {"user@example.com": "free-key", "pro@example.com": "pro-key"}
 
 
 def plan(calls: str, tokens: str) -> list[Rule]:
@@ -35,48 +43,62 @@ def count(decision: Decision) -> None:
     DECISIONS.labels(decision.rule or "", decision.reason).inc()
 
 
-limiter = Limiter(
-    limit="600/minute",  # A ceiling for each address, before anybody is looked up.
-    safelist="/health",
-    on_decision=count,
-    store=os.environ.get("THROTTLE_STORE", "memory://"),
-)
-api = FastAPI()
-app = ThrottleMiddleware(api, limiter)
+app = FastAPI()
+app.add_middleware(CORSMiddleware, allow_origins=[FRONT_END], expose_headers=["*"])
+store = os.environ.get("THROTTLE_STORE", "memory://")
+limiter = Throttle(app, limit="600/minute", store=store, on_decision=count).limiter
+
+
+@app.exception_handler(429)
+async def slow_down(request: Request, error: Refused) -> Response:
+    return JSONResponse({"message": "Please slow down.", "wait": error.decision.retry_after}, 429)
 
 
 async def current_user(x_api_key: Annotated[str, Header()] = "") -> User | None:
     return USERS_BY_API_KEY.get(x_api_key)
 
 
-async def charge(request: Request, user: Annotated[User | None, Depends(current_user)]) -> Decision:
-    if user is None:
-        decision = await limiter.ahit(ANONYMOUS, request.scope["throttle.decision"].request)
-    else:
-        decision = await limiter.ahit(PLANS[user.plan], user.id)
-    if refusal := decision.response:
-        raise HTTPException(refusal.status, headers=dict(decision.headers))
-    return decision
+async def tidy_email(email: Annotated[str, Form()]) -> str:
+    return email.strip().casefold()
 
 
-@api.post("/shout")
+def failed(status: int) -> bool:
+    return status == 401
+
+
+# No ban on an account: anybody could then lock its owner out for longer.
+@app.post("/login")
+@limit("5 per 5 minutes", count_if=failed, ban="1h", name="login-address")
+@limit("3 per 30 minutes", key=Depends(tidy_email), count_if=failed, name="login-email")
+async def login(
+    email: Annotated[str, Depends(tidy_email)], password: Annotated[str, Form()]
+) -> dict[str, str]:
+    if email not in API_KEYS_BY_EMAIL or not compare_digest(password.encode(), b"correct horse"):
+        raise HTTPException(401, "Wrong e-mail or password.")
+    await limiter.areset("login-email", email)
+    return {"api_key": API_KEYS_BY_EMAIL[email]}
+
+
+@app.post("/shout")
 async def shout(
+    request: Request,
     text: Annotated[str, Body(embed=True)],
-    decision: Annotated[Decision, Depends(charge)],
-    response: Response,
+    user: Annotated[User | None, Depends(current_user)],
 ) -> dict[str, str | int]:
+    # With no key, the caller is counted by address.
+    held = await charge(request, PLANS[user.plan] if user else ANONYMOUS, user and user.id)
     answer = text.upper()
     tokens = len(answer.split())
-    await limiter.asettle(decision, tokens, rule="tokens")
-    response.headers.update(dict(await limiter.afinish(decision, 200)))
+    await limiter.asettle(held, tokens, rule="tokens")
     return {"answer": answer, "tokens": tokens}
 
 
-@api.get("/health")
+@app.get("/health")
+@exempt
 async def health() -> str:
     return "ok"
 
 
-@api.get("/metrics")
+@app.get("/metrics")
 async def metrics() -> Response:
     return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

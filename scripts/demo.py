@@ -8,7 +8,7 @@ from threading import Thread
 
 from werkzeug.serving import make_server
 
-from examples.flask_app import app
+from examples.flask_app import app, throttle
 
 SHOWN = ("RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset")
 
@@ -37,7 +37,7 @@ def main() -> None:
     print(f"Seven requests to examples/flask_app.py (5/minute) at {url}\n")
     burst(server.server_port)
     if serve:
-        app.wsgi_app.limiter.clear()
+        throttle.limiter.clear()
         print(f"\nThe count starts afresh. Ctrl-C stops. Try: curl -i {url}", flush=True)
         with suppress(KeyboardInterrupt):
             serving.join()

@@ -1,6 +1,9 @@
-"""A Django site behind the limiter. From the repository's root:
+"""A Django site with a login, plans and a token budget. From the repository's root:
 
-django-admin migrate --pythonpath . --settings examples.django_site.settings
-gunicorn examples.django_site.wsgi
-uvicorn examples.django_site.asgi:application
+export DJANGO_SETTINGS_MODULE=examples.django_site.settings
+python -m django migrate
+python -m django createsuperuser
+python -m django runserver
+
+Set THROTTLE_STORE=redis://localhost to share the limits between workers.
 """

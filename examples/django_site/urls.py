@@ -1,20 +1,12 @@
-from django.contrib.auth.decorators import login_required
-from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
-from .limits import EXPORTS, limiter
+from . import views
 
-
-def home(request: HttpRequest) -> HttpResponse:
-    return HttpResponse("Hello\n")
-
-
-@login_required
-def export(request: HttpRequest) -> HttpResponse:
-    decision = limiter.hit(EXPORTS, request.user.pk)
-    if refusal := decision.response:
-        return HttpResponse(refusal.body, status=refusal.status, headers=refusal.headers)
-    return HttpResponse("id,name\n", content_type="text/csv", headers=decision.headers)
-
-
-urlpatterns = [path("", home), path("export", export)]
+urlpatterns = [
+    path("", views.home),
+    path("login", views.log_in),
+    path("export", views.export),
+    path("shout", views.shout),
+    path("health", views.health),
+]
+handler429 = views.slow_down

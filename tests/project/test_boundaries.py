@@ -8,8 +8,6 @@ import tomllib
 
 import pytest
 
-import throttle_core
-
 from ..support.processes import ROOT
 
 EXPORTS = {
@@ -19,6 +17,18 @@ EXPORTS = {
         advance bearer everyone header hookimpl make_limiter param wrap
     """,
     "throttle_core.testing": "FakeClock StoreConformance",
+    "throttle_core.views": """
+        Asked LimitOptions PlacedLimit Rates Route Rules Site ViewLimit Visit decorate
+        decorate_class describe_request find_site is_exempt limits_on mark_exempt preview status_of
+    """,
+    "throttle_flask": "Refused Throttle charge exempt get_decision get_limiter limit",
+    "throttle_fastapi": "Refused Throttle charge exempt get_decision get_limiter limit",
+    "throttle_django": """
+        Refused ThrottleMiddleware acharge charge exempt get_decision get_limiter limit
+    """,
+    "throttle_django.drf": """
+        AnonRateThrottle ScopedRateThrottle SimpleRateThrottle UserRateThrottle
+    """,
     "throttle_wsgi": "ThrottleMiddleware",
     "throttle_asgi": "ThrottleMiddleware",
     "throttle_redis": "RedisStore",
@@ -28,8 +38,17 @@ EXPORTS = {
 PACKAGES = [name for name in EXPORTS if "." not in name]
 LIBRARIES = {
     "throttle_core": {"pluggy"},
+    "throttle_flask": {"flask"},
+    "throttle_fastapi": {"fastapi"},
+    "throttle_django": {"django"},
     "throttle_redis": {"redis"},
     "throttle_tools": {"click", "rich"},
+}
+# What a framework brings with it, or an extra does.
+BROUGHT = {
+    "throttle_flask": {"werkzeug"},
+    "throttle_fastapi": {"anyio", "starlette"},
+    "throttle_django": {"asgiref", "rest_framework"},
 }
 # What the core takes from the modules that could do I/O, start a thread or read a clock.
 IO_MODULES = {
@@ -85,13 +104,14 @@ def test_a_package_imports_what_it_declares_and_no_sibling_but_the_core(package)
     declared = {
         need.split(">")[0].split("~")[0].replace("-", "_") for need in project["dependencies"]
     }
-    assert imported - sys.stdlib_module_names == declared == expected
+    assert imported - sys.stdlib_module_names - BROUGHT.get(package, set()) == declared == expected
 
 
 @pytest.mark.parametrize("package", PACKAGES[1:])
 def test_a_package_uses_only_the_cores_public_names(package):
     used = {pair for pair in imports(package) if pair[0].startswith("throttle_core")}
-    assert used <= {("throttle_core", name) for name in throttle_core.__all__}
+    public = ["throttle_core", "throttle_core.views"]
+    assert used <= {(module, name) for module in public for name in EXPORTS[module].split()}
     private = {
         node.attr
         for _, node in nodes("throttle_core")
@@ -113,7 +133,7 @@ def test_no_module_of_the_core_reads_anothers_private_attributes():
     own = {(file, node.attr) for file, node in used if ast.unparse(node.value) == "self"}
     private = {(file, node.attr) for file, node in used if re.fullmatch("_[^_].*", node.attr)}
     assert len({file for file, _ in private}) > 15
-    assert private - own <= {("decision.py", "_receipt")}
+    assert private - own == {("decision.py", "_receipt")}  # Its own, and set from outside a method.
 
 
 def test_the_core_does_no_io():

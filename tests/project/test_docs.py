@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 
@@ -28,14 +29,17 @@ def pages_with(text):
 
 
 @pages_with("```python")
-def test_python_examples(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "example"}
+def test_python_examples(page, tmp_path):
+    """Each page is one program, in a process of its own since Django is set up only once."""
+    program = []
     for source, language, code in BLOCK.findall(page.read_text()):
         if source:  # The tests of that file run it.
             assert code in (ROOT / source).read_text()
-        if language == "python" and (not source or page.name == "README.md"):
-            exec(compile(code, page.name, "exec"), names)
+        if language == "python" and not source:
+            program.append(code)
+    (tmp_path / "example.py").write_text("\n".join(program))
+    done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
 
 
 @pages_with("```console")

@@ -24,6 +24,29 @@ throttle_asgi.ThrottleMiddleware(FastAPI(), on_store_error="open")  # wrong
 Rule("5/minute", method="POST")  # wrong
 limiter.hit("default", 1.5)  # wrong
 limiter.hit("default", 1).allowed = True  # wrong
+
+import throttle_django, throttle_fastapi, throttle_flask
+from fastapi import Depends
+from flask import Blueprint
+
+@throttle_flask.limit("5/minute", key=lambda request: request.form["email"])
+@throttle_flask.exempt
+def in_flask(id: int) -> str: return ""
+@throttle_fastapi.limit("5/minute", key=Depends(in_flask))
+@throttle_fastapi.exempt
+async def in_fastapi(id: int) -> str: return ""
+@throttle_django.limit("5/minute", Rule("9/hour"), methods=["POST"])
+@throttle_django.exempt
+def in_django(id: int) -> str: return ""
+
+throttle_flask.limit("5/minute")(Blueprint("a", "a")).register_blueprint(Blueprint("b", "b"))
+throttle_fastapi.Throttle(FastAPI(dependencies=[Depends(throttle_fastapi.limit("5/s"))]))
+in_flask(1).upper(), in_fastapi(1).close(), in_django(1).upper()
+in_flask("1")  # wrong
+in_fastapi("1").close()  # wrong
+in_django("1")  # wrong
+throttle_django.limit("5/minute", path="/a")  # wrong
+throttle_flask.Throttle(Flask("a"), limt="5/minute")  # wrong
 """
 
 

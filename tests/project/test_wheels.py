@@ -36,7 +36,10 @@ def environment(folder, *requirements):
     return python
 
 
-@pytest.mark.parametrize("name", ["core", "wsgi", "asgi", "redis", "sqlite", "tools"])
+FRAMEWORKS = ["flask", "fastapi", "django"]
+
+
+@pytest.mark.parametrize("name", ["core", "wsgi", "asgi", "redis", "sqlite", "tools", *FRAMEWORKS])
 def test_a_wheel_is_complete(wheels, name):
     source = ROOT / f"packages/throttle-{name}/src"
     files = [file for file in source.rglob("*.*") if file.is_file() and file.suffix != ".pyc"]
@@ -83,6 +86,17 @@ def test_the_core_and_one_adapter_run_alone(wheels, tmp_path, adapter):
     installed, error, *statuses = output.splitlines()
     assert set(installed.split()) == {"pluggy", "throttle-core", f"throttle-{adapter}"}
     assert (error.endswith("install throttle-redis"), statuses) == (True, ["200", "429"])
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_a_framework_package_runs_its_readme_alone(wheels, tmp_path, name):
+    test_client = ["httpx"] * (name == "fastapi")
+    python = environment(tmp_path, wheels["core"], wheels[name], *test_client)
+    readme = (ROOT / f"packages/throttle-{name}/README.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    assert "429" in example
+    (tmp_path / "example.py").write_text(example)
+    run(python, "example.py", cwd=tmp_path)
 
 
 def test_the_guides_store_opens_by_its_url_and_passes_the_suite(wheels, tmp_path):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
@@ -10,6 +10,9 @@ from ._errors import ConfigError
 from ._log import log, without_passwords
 from ._stores.memory import MemoryStore
 from ._stores.protocol import Store
+
+if TYPE_CHECKING:
+    from .views import Site
 
 hookimpl = pluggy.HookimplMarker("throttle")
 _hookspec = pluggy.HookspecMarker("throttle")
@@ -30,6 +33,10 @@ class _Hooks:
     @_hookspec
     def throttle_wrap_app(self, app: object, limiter: object) -> object | None:
         """The app behind the limiter; None if it is not your kind of app."""
+
+    @_hookspec
+    def throttle_find_site(self, app: object) -> object | None:
+        """The `views.Site` of an app that your package has set up; None for any other."""
 
 
 def open_store(option: object) -> Store:
@@ -53,13 +60,35 @@ def open_store(option: object) -> Store:
     return _checked(store, f"the plugin for {scheme}://")
 
 
+def find_site(app: object) -> "Site | None":
+    """The site of an app that a framework package has set up."""
+    # A group of their own, so that opening a store imports no framework.
+    answers, _ = _answers("throttle.frameworks", "throttle_find_site", {"app": app})
+    return next((site for _, site in answers), None)
+
+
 def ask_plugins(hook: str, arguments: Mapping[str, object], *, wanted: str, fix: str) -> Any:
     """The answer of the one installed plugin that has one."""
+    answers, broken = _answers("throttle", hook, arguments)
+    if not answers:
+        raise ConfigError(f"no installed plugin takes {wanted}: {fix}{''.join(broken)}")
+    if len(answers) > 1:
+        names = " and ".join(name for name, _ in answers)
+        raise ConfigError(
+            f"the plugins {names} each take {wanted}: uninstall one, or use its class directly"
+        )
+    return answers[0][1]
+
+
+def _answers(
+    group: str, hook: str, arguments: Mapping[str, object]
+) -> tuple[list[tuple[str, Any]], list[str]]:
+    """Each plugin's name and answer, and what to say of those that are broken."""
     from importlib.metadata import entry_points  # Slow to import, and memory:// never needs it.
 
     answers = []
     broken = []
-    for entry in sorted(entry_points(group="throttle"), key=lambda entry: entry.name):
+    for entry in sorted(entry_points(group=group), key=lambda entry: entry.name):
         name = f"{entry.name!r} ({entry.dist.name if entry.dist else entry.module})"
         try:
             found = getattr(_manager_for(entry.load(), name).hook, hook)(**arguments)
@@ -71,14 +100,7 @@ def ask_plugins(hook: str, arguments: Mapping[str, object], *, wanted: str, fix:
             broken.append(f"; the plugin {name} is broken: {cause}")
         else:
             answers += [(name, answer) for answer in found]
-    if not answers:
-        raise ConfigError(f"no installed plugin takes {wanted}: {fix}{''.join(broken)}")
-    if len(answers) > 1:
-        names = " and ".join(name for name, _ in answers)
-        raise ConfigError(
-            f"the plugins {names} each take {wanted}: uninstall one, or use its class directly"
-        )
-    return answers[0][1]
+    return answers, broken
 
 
 def _manager_for(plugin: object, name: str) -> pluggy.PluginManager:
@@ -91,7 +113,7 @@ def _manager_for(plugin: object, name: str) -> pluggy.PluginManager:
     except pluggy.PluginValidationError as error:
         log.warning(
             "The throttle plugin %s has a misspelt hook (%s). "
-            "The hooks are throttle_open_store and throttle_wrap_app.",
+            "The hooks are throttle_open_store, throttle_wrap_app and throttle_find_site.",
             name,
             error,
         )

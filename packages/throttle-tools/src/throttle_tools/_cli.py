@@ -8,15 +8,17 @@ import traceback
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import click
 from rich.progress import Progress
 
-from throttle_core import ConfigError, Limiter, RequestInfo
+from throttle_core import ConfigError, Limiter, RequestInfo, Rule
 
 from . import _operating as operating
 from ._formats import Entry, Parser, path_and_query
-from ._loading import load_limiter, load_rule
+from ._listing import show_rules
+from ._loading import load_app, load_rule
 from ._logs import Logs
 from ._replay import Replay
 from ._report import report
@@ -69,7 +71,9 @@ def replay(
         raise click.UsageError("give either --limit RATE or --app APP")
     for rate in filter(str.isdecimal, map(str.strip, limits)):
         raise click.UsageError(f"--limit {rate}: add the period, like {rate}/minute")
-    limiters = {app: load_limiter(app)} if app else {r.strip(): Limiter(limit=r) for r in limits}
+    limiters = (
+        {app: load_app(app).limiter} if app else {r.strip(): Limiter(limit=r) for r in limits}
+    )
     run = Replay(limiters)
     gc.freeze()  # Or the collector would walk the whole app again and again.
     logging.disable(logging.WARNING)  # Or a dry run would write a line for each refusal.
@@ -92,7 +96,7 @@ def replay(
 @click.argument("app")
 def rules(app: str) -> None:
     """Show the rules, and check that the store answers."""
-    operating.show_rules(load_limiter(app))
+    show_rules(load_app(app))
 
 
 @throttle.command()
@@ -116,7 +120,7 @@ def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -
         headers[name.lower()] = value if earlier is None else f"{earlier},{value}"
     path, query = path_and_query(path.strip())
     request = RequestInfo(method.strip().upper(), path, ip.strip(), headers, query, {})
-    operating.explain(load_limiter(app), request)
+    operating.explain(load_app(app), request)
 
 
 @throttle.command()
@@ -126,8 +130,7 @@ def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -
 @_ADDRESS
 def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """Show one client's count. RULE is a name, or module:attribute of a Rule."""
-    limiter = load_limiter(app)
-    operating.status(limiter, load_rule(rule, limiter), _client(key, address))
+    operating.status(*_counter(app, rule, key, address))
 
 
 @throttle.command()
@@ -137,8 +140,7 @@ def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
 @_ADDRESS
 def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """Forget one client's count and ban. RULE is a name, or module:attribute of a Rule."""
-    limiter = load_limiter(app)
-    operating.reset(limiter, load_rule(rule, limiter), _client(key, address))
+    operating.reset(*_counter(app, rule, key, address))
 
 
 def main() -> int:
@@ -165,10 +167,21 @@ def _complain(message: str, exit_code: int) -> int:
     return exit_code
 
 
-def _client(key: tuple[str, ...], is_address: bool) -> operating.Client:
-    if is_address and len(key) > 1:
+def _counter(
+    reference: str, name: str, key: tuple[str, ...], is_address: bool
+) -> tuple[Limiter, Rule, operating.Client]:
+    app = load_app(reference)
+    rule = load_rule(name, app)
+    if not is_address:
+        return app.limiter, rule, key
+    if len(key) > 1:
         raise click.UsageError("--address takes one KEY")
-    return RequestInfo(remote_addr=key[0].strip(), raw={}) if is_address else key
+    request = RequestInfo(remote_addr=key[0].strip(), raw={})
+    if app.site is None or (rule.key and rule not in app.view_rules()):
+        return app.limiter, rule, request
+    # A framework's keys need its own request. This is the counter that they fall back to.
+    keyless: Any = {**app.limiter.options, "key": None, "safelist": None, "blocklist": None}
+    return Limiter(**keyless), rule.replace(key=None, name=rule.name), request
 
 
 def _with_progress(logs: Logs) -> Iterator[tuple[float, Entry]]:

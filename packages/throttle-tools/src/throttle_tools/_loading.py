@@ -5,38 +5,57 @@ import importlib
 import os
 import sys
 from contextlib import redirect_stdout
+from difflib import get_close_matches
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from click import ClickException
 
 from throttle_core import Limiter, Rule, make_limiter
+from throttle_core.views import Site, find_site
 
 _DEEPEST_WRAPPING = 30
 
 
-def load_limiter(reference: str) -> Limiter:
+class App(NamedTuple):
+    limiter: Limiter
+    site: Site | None = None
+    """If a framework package has set it up."""
+
+    def view_rules(self) -> list[Rule]:
+        return self.site.rules() if self.site else []
+
+
+def load_app(reference: str) -> App:
     found = _load(reference)
     for _ in range(_DEEPEST_WRAPPING):
         if isinstance(found, Limiter):
-            return found
+            return App(found)
+        if site := find_site(found):
+            site.routes()
+            return App(site.limiter, site)
         for added in getattr(found, "user_middleware", ()):
             # Starlette's add_middleware() keeps the arguments, and makes nothing until a request.
             if "ThrottleMiddleware" in [k.__name__ for k in getattr(added.cls, "__mro__", ())]:
                 options = dict(added.kwargs)
-                return make_limiter(options.pop("limiter", *added.args or [None]), options)  # type: ignore[arg-type]
-        inner = (getattr(found, name, None) for name in ("limiter", "wsgi_app", "app"))
-        found = next(filter(None, inner), None)
-    raise ClickException(f"{reference} is not a Limiter, or an app behind a ThrottleMiddleware")
+                return App(make_limiter(options.pop("limiter", *added.args or [None]), options))  # type: ignore[arg-type]
+        inner = [
+            getattr(found, name, None) for name in ("limiter", "wsgi_app", "app", "application")
+        ]
+        inner.append(getattr(found, "application_mapping", {}).get("http"))  # Django Channels
+        if (found := next(filter(None, inner), None)) is None:
+            break
+    raise ClickException(f"{reference} is not a Limiter, or an app that throttle is set up on")
 
 
-def load_rule(reference: str, limiter: Limiter) -> Rule:
-    """One of the limiter's by name, or any by `module:attribute`."""
-    by_name = {rule.name: rule for rule in limiter.rules}
+def load_rule(reference: str, app: App) -> Rule:
+    """One of the limiter's or a view's by name, or any by `module:attribute`."""
+    by_name = {rule.name: rule for rule in (*app.limiter.rules, *app.view_rules())}
     if reference.strip() in by_name:
         return by_name[reference.strip()]
     if ":" not in reference or "/" in reference:
-        names = ", ".join(map(repr, by_name))
+        close = get_close_matches(reference, by_name, 10, 0) if len(by_name) > 10 else by_name
+        names = ", ".join(map(repr, close))
         raise ClickException(f"no rule is named {reference!r}: use {names} or module:attribute")
     if not isinstance(rule := _load(reference), Rule):
         raise ClickException(f"{reference} is a {type(rule).__name__}, not a Rule")

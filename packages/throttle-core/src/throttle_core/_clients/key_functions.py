@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 from .._config.checks import optional_callback
 from .._errors import ConfigError, bad_option, suggest
@@ -53,20 +53,37 @@ def everyone(request: Request) -> str:
 
 
 class Param:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, is_optional: bool = False) -> None:
         self.name = name
+        self._is_optional = is_optional
         self.__name__ = f"param({name!r})"
 
     def __call__(self, request: Request) -> str | None:
-        if self.name not in request.params:
+        if self.name not in request.params and not self._is_optional:
             raise self.missing_from(list(request.params))
-        value = request.params[self.name]
+        value = request.params.get(self.name)
         return None if value is None else str(value)
 
     def missing_from(self, placeholders: list[str]) -> ConfigError:
         """Skipping the rule would leave a misspelt name unlimited for good."""
         fix = suggest(self.name, placeholders) if placeholders else f"add {{{self.name}}} to it"
         return ConfigError(f"key={self.__name__}: the path has no such placeholder; {fix}")
+
+
+class OrTheLimiters:
+    """A view's key. Where it yields nothing, the limiter's own stands in."""
+
+    def __init__(self, key: KeyFunction) -> None:
+        self.key = key
+        self.__name__ = getattr(key, "__name__", "a function")
+
+    def __call__(self, request: Request) -> Any:
+        return self.key(request)
+
+
+def is_ready_made(key: object) -> bool:
+    key = key.key if isinstance(key, OrTheLimiters) else key
+    return getattr(key, "__module__", None) == __name__
 
 
 def key_option(key: KeyFunction | None) -> KeyFunction | None:

@@ -138,6 +138,11 @@ def parsed(rule: Rule) -> Parsed:
     return rule._parsed
 
 
+def takes_method(rule: Rule, method: str) -> bool:
+    targets = rule._parsed.targets
+    return any(each.methods is None or method.upper() in each.methods for each in targets)
+
+
 def refuse_shared_ban(rule: Rule, key: KeyFunction | None) -> None:
     if rule.ban and key is everyone:
         raise bad_option(

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from typing import Protocol
+from weakref import WeakSet
 
 from .._clients.key_functions import Param
 from .._clients.keys import Key
@@ -13,6 +15,11 @@ from .rule import KeyedRule, Limit, Rule, parsed
 
 Rules = str | Rule | KeyedRule | Iterable[str | Rule | KeyedRule]
 DEFAULT = "default"
+
+
+class _HasViews(Protocol):
+    def routes(self) -> object:
+        """Have the rule set learn the views' rules, if it has not."""
 
 
 class RuleSet:
@@ -29,9 +36,18 @@ class RuleSet:
             raise bad_option("period", period, "add limit=, the number of requests in each period")
         self.rules = _in_order(given)
         self.by_name = {rule.name: rule for rule in self.rules}
+        self.sites: WeakSet[_HasViews] = WeakSet()
+        self._of_views: dict[str, Rule] = {}
+        self._own = WeakSet(self.rules)
+
+    def learn(self, rule: Rule, is_own: bool) -> None:
+        """A view's rule. One that the app made itself must mean the same in `hit` as ever."""
+        self._of_views[rule.name] = rule
+        if is_own:
+            self._own.add(rule)
 
     def owns(self, rule: Rule) -> bool:
-        return self.by_name.get(rule.name) is rule
+        return rule in self._own
 
     def find(self, rules: Rules, also: Iterable[Rule] = ()) -> tuple[Rule, ...]:
         """The rules that app code means: ours (and `also`) by name, and any Rule that has one."""
@@ -56,6 +72,10 @@ class RuleSet:
         if isinstance(rule, KeyedRule):
             rule = rule.rule
         if isinstance(rule, str):
+            if rule.strip() not in known:
+                for site in self.sites:
+                    site.routes()
+                known = {**self._of_views, **known}
             if rule.strip() not in known:
                 fix = suggest(rule, known) if known else "pass the Rule itself"
                 raise ConfigError(f"there is no rule named {brief(rule)}; {fix}")

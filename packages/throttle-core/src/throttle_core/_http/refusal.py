@@ -12,14 +12,14 @@ from .headers import HeaderPairs, policy_name
 from .response import Response, unchecked
 
 _QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
-_PROBLEMS = {
+PROBLEMS = {
     Reason.LIMITED: (HTTPStatus.TOO_MANY_REQUESTS, "The rate limit is used up."),
     Reason.BANNED: (HTTPStatus.TOO_MANY_REQUESTS, "This client is banned for a time."),
     Reason.BLOCKED: (HTTPStatus.FORBIDDEN, "This request is blocked."),
     Reason.STORE_ERROR: (HTTPStatus.SERVICE_UNAVAILABLE, "The rate limit cannot be checked."),
 }
 _NEVER_FITS = "This request costs more than the limit allows, so it can never pass."
-_NO_STORE = ("Cache-Control", "no-store")
+NO_STORE = ("Cache-Control", "no-store")
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
@@ -28,7 +28,7 @@ def problem(reason: Reason, limit_headers: HeaderPairs, named: Tally | None) -> 
 
     With a tally to take them from, it names the violated policies as draft 10 does.
     """
-    status, detail = _PROBLEMS[reason]
+    status, detail = PROBLEMS[reason]
     body: dict[str, object] = {"title": status.phrase, "status": int(status), "detail": detail}
     if retry_after := dict(limit_headers).get("Retry-After"):
         body["retry_after"] = int(retry_after)
@@ -41,15 +41,15 @@ def problem(reason: Reason, limit_headers: HeaderPairs, named: Tally | None) -> 
         ]
     encoded = json.dumps(body).encode()
     about_body = ("Content-Type", "application/problem+json"), ("Content-Length", str(len(encoded)))
-    return unchecked(int(status), encoded, [*about_body, _NO_STORE, *limit_headers])
+    return unchecked(int(status), encoded, [*about_body, NO_STORE, *limit_headers])
 
 
 def completed(response: Response, reason: Reason, limit_headers: HeaderPairs) -> Response:
     """A custom response with its status, and with each header that it did not set itself."""
-    status = response.status or _PROBLEMS[reason][0]
+    status = response.status or PROBLEMS[reason][0]
     body = b"" if status in _NO_BODY else response.body
     headers = [pair for pair in response.headers if pair[0].lower() != "content-length"]
-    wanted = [_NO_STORE, *limit_headers]
+    wanted = [NO_STORE, *limit_headers]
     if status not in _NO_BODY:
         wanted += ("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))
     present = {name.lower() for name, _ in headers}

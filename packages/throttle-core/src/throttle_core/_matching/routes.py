@@ -51,11 +51,12 @@ class Routes:
             for item, as_sent in matches
             if isinstance(item, RequestList) and (as_sent or not item.loosens)
         )
-        has_callbacks = any(
-            self._has_key or rule.when or rule.key or callable(rule.limit) or callable(rule.cost)
-            for rule, _ in rules
-        )
-        return Route(rules, lists, has_callbacks or self._lists_have_tests or may_be_preflight)
+        calls_back = any(self._has_key or has_callbacks(rule) for rule, _ in rules)
+        return Route(rules, lists, calls_back or self._lists_have_tests or may_be_preflight)
+
+
+def has_callbacks(rule: Rule) -> bool:
+    return any(map(callable, (rule.when, rule.key, rule.limit, rule.cost)))
 
 
 def _is_short(method_and_path: tuple[str, str]) -> bool:

@@ -1,24 +1,14 @@
 """Whose counter a rule charges."""
 
-from dataclasses import dataclass
-
-from .._clients.clients import NOBODY, Client, Clients
-from .._clients.key_functions import Param, everyone, key_option
+from .._clients.clients import NOBODY, Clients
+from .._clients.key_functions import OrTheLimiters, Param, everyone, key_option
 from .._clients.keys import CUSTOM, EVERYONE, PREFLIGHT, identity_of_key, is_empty
 from .._config.options import LimiterOptions
 from .._config.rule import Rule, refuse_shared_ban
 from .._config.rule_set import RuleSet
 from .._errors import ConfigError
 from .._http.request import Request, RequestInfo, for_callbacks
-
-
-@dataclass(slots=True)
-class Caller:
-    client: Client
-    request: Request | None
-    """None for a bare key, and on a route where no callback would read it."""
-    identity: str | None = None
-    """For rules with no key of their own, once one of them has asked."""
+from .plan import Caller
 
 
 class Identities:
@@ -44,10 +34,12 @@ class Identities:
         """None if the rule's key skips it. `request` is the caller's, with the rule's params."""
         if rule.key is None or request is None:
             identity = caller.identity or self._default(rule, caller)
-        elif is_empty(key := rule.key(request)):
-            return None
-        else:
+        elif not is_empty(key := rule.key(request)):
             identity = identity_of_key(key, rule.name)
+        elif isinstance(rule.key, OrTheLimiters):
+            identity = caller.identity or self._default(rule, caller)
+        else:
+            return None
         # Counters of its own: a browser keeps its whole quota, and a forged one is limited.
         return PREFLIGHT + identity if request and _is_preflight(request) else identity
 

@@ -1,6 +1,7 @@
 """A plan: all that is known of a request before the store is asked."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._clients.clients import Client
@@ -9,6 +10,15 @@ from .._counting.batch import Change, read_only
 from .._http.request import Request
 from .._results.reason import Reason
 from .compiled_rule import CompiledRule
+
+
+@dataclass(slots=True)
+class Caller:
+    client: Client
+    request: Request | None
+    """None for a bare key, and on a route where no callback would read it."""
+    identity: str | None = None
+    """For rules with no key of their own, once one of them has asked."""
 
 
 class Part(NamedTuple):
@@ -40,9 +50,19 @@ class Plan:
     never_fits = False
     awaits_status = False
 
-    def __init__(self, client: Client, request: Request | None) -> None:
-        self.client = client
-        self.request = request
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self.client = caller.client
+        self.request = caller.request
+
+    def without(self, keys: Container[str]) -> "Plan":
+        """A copy, less the rules that charge these keys."""
+        plan = Plan(self.caller)
+        plan.listed, plan.named = self.listed, self.named
+        for part in self.parts:
+            if part.keys[-1] not in keys:
+                plan.add(part.compiled, part.identity)
+        return plan
 
     def rules(self) -> Sequence[Rule]:
         return self.named or [part.rule for part in self.parts]

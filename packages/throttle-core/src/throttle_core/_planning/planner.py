@@ -1,22 +1,24 @@
 """Which rules apply to a request or a call, and what they charge. Nothing here touches a store."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 from .._clients.clients import Client
 from .._clients.keys import PREFLIGHT, Key
 from .._config import checks
 from .._config.options import LimiterOptions
-from .._config.rule import KeyedRule, Rule, parsed
+from .._config.rule import KeyedRule, Rule, parsed, takes_method
 from .._config.rule_set import DEFAULT, Rules, RuleSet
 from .._errors import ConfigError, bad_option
 from .._http.request import Request, RequestInfo, for_callbacks
 from .._matching.lists import RequestList
-from .._matching.routes import Route, Routes
+from .._matching.routes import Route, Routes, has_callbacks
 from .._memo import Memo
 from .._results.reason import Reason
 from .compiled_rule import CompiledRule, RuleCompiler, units
-from .identities import Caller, Identities
-from .plan import Plan
+from .identities import Identities
+from .plan import Caller, Plan
 from .store_keys import SharedKeys
 
 Asked = Key | RequestInfo | None
@@ -48,7 +50,7 @@ class Planner:
     def for_request(self, info: RequestInfo, cost: int | None = None) -> Plan:
         client = self._identities.clients.of(info)
         if not self.enabled:
-            return Plan(client, None)
+            return Plan(Caller(client, None))
         routes = self._routes
         route = routes.by_method_and_path[info.method, info.path if routes.paths_matter else "/"]
         if route.reads_request or cost is not None:
@@ -68,17 +70,42 @@ class Planner:
         calls = self._rule_set.keyed(rules, within if key is None else key)
         sources = [key, within, *(call.key for call in calls)]
         info = next((each for each in sources if isinstance(each, RequestInfo)), None)
-        caller = self._identities.caller(info)
-        plan = Plan(caller.client, caller.request)
+        plan = self.for_lists(info)
         plan.named = [call.rule for call in calls]
-        if self.enabled and info and self._lists:
-            route = self._routes.by_method_and_path[info.method, info.path]
-            plan.listed = self._listed(route, caller)
         if self.enabled and plan.listed is None:
-            charges = (self._charge_of_call(call, info, caller, amount) for call in calls)
+            charges = (self._charge_of_call(call, info, plan.caller, amount) for call in calls)
             for compiled, identity in self._merged([*filter(None, charges)]):
                 plan.add(compiled, identity)
         return plan
+
+    def for_lists(self, info: RequestInfo | None) -> Plan:
+        """A plan with no rule yet, that knows whether the request is on a list."""
+        plan = Plan(self._identities.caller(info))
+        if self.enabled and info and self._lists:
+            route = self._routes.by_method_and_path[info.method, info.path]
+            plan.listed = self._listed(route, plan.caller)
+        return plan
+
+    def adding(self, plan: Plan, info: RequestInfo, rules: Sequence[Rule]) -> Plan:
+        """A copy of a request's plan, with those of a view's rules whose conditions hold."""
+        if not self.enabled or plan.listed or not rules:
+            return plan
+        caller = plan.caller if plan.request else self._identities.caller(info)
+        plan = copy(plan)
+        for rule in rules:
+            if takes_method(rule, info.method):
+                self._add_if_it_applies(plan, rule, caller, None)
+        if len(plan.parts) > 1:
+            self._rule_set.find([part.rule for part in plan.parts])  # It refuses two of one name.
+        return plan
+
+    def without_callbacks(self, info: RequestInfo, more: Sequence[Rule], only_these: bool) -> Plan:
+        """By address, under those rules and list entries that ask nothing of the app."""
+        route = self._routes.by_method_and_path[info.method, info.path]
+        matched = [*(() if only_these else route.rules), *((rule, False) for rule in more)]
+        plain = tuple((rule, as_sent) for rule, as_sent in matched if not has_callbacks(rule))
+        caller = Caller(self._identities.clients.of(info), None)
+        return self._plan_route(replace(route, rules=plain), caller, None)
 
     def stored_of(self, rules: Rules, key: Asked) -> tuple[list[str], list[str]]:
         """All that is stored of one client under these rules, its preflights included.
@@ -113,22 +140,29 @@ class Planner:
 
     def _plan_route(self, route: Route, caller: Caller, cost: int | None) -> Plan:
         """Safelist, then blocklist, then every matching rule together."""
-        plan = Plan(caller.client, caller.request)
+        plan = Plan(caller)
         if self._lists and (listed := self._listed(route, caller)):
             plan.listed = listed
             return plan
         replaced = False
         for rule, as_sent in route.rules:
             if replaced and rule is self._default:
-                break
-            request = _with_params(caller.request, rule)
-            if request and rule.when and not checks.truth(rule.when(request), "when", rule.name):
                 continue
-            identity = self._identities.of_request(rule, caller, request)
-            if identity and (compiled := self._compiler.for_request(rule, request, cost)):
-                plan.add(compiled, identity)
+            if compiled := self._add_if_it_applies(plan, rule, caller, cost):
                 replaced = replaced or (compiled.replaces_default and as_sent)
         return plan
+
+    def _add_if_it_applies(
+        self, plan: Plan, rule: Rule, caller: Caller, cost: int | None
+    ) -> CompiledRule | None:
+        request = _with_params(caller.request, rule)
+        if request and rule.when and not checks.truth(rule.when(request), "when", rule.name):
+            return None
+        identity = self._identities.of_request(rule, caller, request)
+        if identity and (compiled := self._compiler.for_request(rule, request, cost)):
+            plan.add(compiled, identity)
+            return compiled
+        return None
 
     def _listed(self, route: Route, caller: Caller) -> Reason | None:
         for each in self._lists:

@@ -202,8 +202,13 @@ def receipt_of(decision: Decision) -> Receipt:
 
 
 def join(request: Decision, call: Decision) -> None:
+    call._verdict.within = request._verdict
     call._receipt = receipt_of(request)
     call._receipt.join(call._verdict)
+
+
+def awaits_status(decision: Decision) -> bool:
+    return receipt_of(decision).awaits_status()
 
 
 def mark_answered(decision: Decision) -> bool:

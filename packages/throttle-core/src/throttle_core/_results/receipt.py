@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from threading import Lock
 
-from .._config.rule import Rule
 from .._counting.advance import Tally, tally_up
 from .._counting.batch import Batch, Change, batch_of, read_only
 from .._stores.steps import Steps
@@ -45,8 +44,8 @@ class Receipt:
             whole = verdict.tally and self._ask_again(verdict.now, expecting_429=True)
             verdict.shown = whole if whole and not whole.admitted else None
 
-    def rules(self) -> list[Rule]:
-        return [rule for call in self._calls for rule in call.verdict.plan.rules()]
+    def verdicts(self) -> list[Verdict]:
+        return [call.verdict for call in self._calls]
 
     def settle(
         self, verdict: Verdict, cost: int, rules: Collection[str] | None, now: int
@@ -94,8 +93,8 @@ class Receipt:
                 call.states.update((key, states[key]) for key in call.states.keys() & states.keys())
 
     def _reached_by(self, verdict: Verdict) -> list[_Call]:
-        """The first call speaks for all, and one that joined for itself."""
-        return [call for call in self._calls if verdict in (self._first, call.verdict)]
+        """A call speaks for itself, and for those that joined it."""
+        return [call for call in self._calls if call.verdict.is_part_of(verdict)]
 
     def _claim(self, call: _Call, rules: set[str]) -> set[str]:
         with self._lock:

@@ -23,3 +23,7 @@ class Verdict:
     """Its response has begun."""
     shown: Tally | None = None
     """What the headers speak of, where that is more than this call's own counters."""
+    within: "Verdict | None" = None
+
+    def is_part_of(self, other: "Verdict") -> bool:
+        return self is other or (self.within is not None and self.within.is_part_of(other))

@@ -1,0 +1,133 @@
+"""What is behind a limiter's calls: from a plan, by way of the store, to a decision."""
+
+from typing import Any, cast
+
+from ._config import checks
+from ._config.options import LimiterOptions
+from ._config.rule_set import Rules, RuleSet
+from ._counting.advance import Tally
+from ._counting.batch import Batch, read_only
+from ._http.headers import HeaderPairs, HeaderStyles
+from ._http.request import RequestInfo
+from ._planning.compiled_rule import units
+from ._planning.plan import Plan
+from ._planning.planner import Asked, Planner
+from ._planning.store_keys import MemoryKeys, SharedKeys
+from ._plugins import open_store
+from ._results.decision import Decision, Renderer, join, receipt_of, verdict_of
+from ._results.observers import observers_option, report
+from ._results.reason import Reason
+from ._results.verdict import Verdict
+from ._stores.fail_safe import FailSafeStore
+from ._stores.memory import MemoryStore
+from ._stores.outage import outage_policy
+from ._stores.steps import Steps, StoreCall
+
+
+class Engine:
+    """Times are in milliseconds."""
+
+    def __init__(self, options: LimiterOptions) -> None:
+        self.rule_set = RuleSet(options["limit"], options["period"], options["rules"])
+        self.store = store = open_store(options["store"])
+        url = options["store"] if isinstance(options["store"], str) else ""
+        self._fail_safe = FailSafeStore(store, url)
+        self._apply, self._aapply = self._fail_safe.apply, self._fail_safe.aapply
+        self._keys = SharedKeys(options["namespace"])
+        if type(store) is MemoryStore:
+            # It cannot fail, and it keeps no secret from this process. A subclass might do either.
+            self._apply, self._aapply = cast(Any, (store.apply, store.aapply))
+            self._keys = MemoryKeys(options["namespace"])
+        self.planner = Planner(options, self.rule_set, self._keys)
+        self._on_store_error = checks.choice(
+            "on_store_error", options["on_store_error"], checks.POLICIES_BY_STRICTNESS
+        )
+        self._renderer = Renderer(
+            HeaderStyles(options["headers"]),
+            checks.optional_callback("response", options["response"], "request", "decision"),
+        )
+        self._observers = observers_option(options["on_decision"])
+
+    # Every request makes one of these two calls, so they do without the cost of steps.
+    def charge(
+        self, plan: Plan, request: RequestInfo | None, now: int, within: Decision | None = None
+    ) -> Decision:
+        batch = Batch(plan.keys, plan.changes, now)
+        tally = self._apply(batch) if plan.keys else None
+        return self._conclude(self._verdict(plan, request, batch, tally), within)
+
+    async def acharge(
+        self, plan: Plan, request: RequestInfo | None, now: int, within: Decision | None = None
+    ) -> Decision:
+        batch = Batch(plan.keys, plan.changes, now)
+        tally = await self._aapply(batch) if plan.keys else None
+        return self._conclude(self._verdict(plan, request, batch, tally), within)
+
+    def charging(
+        self, plan: Plan, request: RequestInfo | None, now: int, within: Decision | None
+    ) -> Steps[Decision]:
+        call = StoreCall(self.charge, self.acharge, (plan, request, now, within))
+        return cast(Decision, (yield call))
+
+    def entering(
+        self, plan: Plan, request: RequestInfo, now: int, outer: Decision | None
+    ) -> Steps[Decision]:
+        """A request that a limiter further out may have let in. No counter is charged twice."""
+        if outer is None or not outer.allowed or verdict_of(outer, "within").answered:
+            return (yield from self.charging(plan, request, now, None))
+        ours = [each for each in receipt_of(outer).verdicts() if each.store is self._fail_safe]
+        plan = plan.without({key for verdict in ours for key in verdict.plan.keys})
+        if ours and not plan.keys and plan.listed is not Reason.BLOCKED:
+            return outer
+        return (yield from self.charging(plan, request, now, outer))
+
+    def looking(self, plan: Plan, request: RequestInfo | None, now: int) -> Steps[Decision]:
+        batch = Batch(plan.keys, [*map(read_only, plan.changes)], now)
+        tally = (yield from self._fail_safe.look(batch)) if plan.keys else None
+        return Decision(self._verdict(plan, request, batch, tally), self._renderer)
+
+    def finishing(self, decision: Decision, status: int, now: int) -> Steps[HeaderPairs]:
+        verdict, receipt = verdict_of(decision), receipt_of(decision)
+        yield from receipt.judge(verdict, status, now)
+        tally, refusal = receipt.answer(status)
+        if refusal and (refusal.tally is None or tally is None or tally.admitted):
+            return Decision(refusal, self._renderer).headers
+        return self._renderer.styles.render(tally, refusal is not None) if tally else []
+
+    def settling(self, decision: Decision, cost: int, rule: Rules | None, now: int) -> Steps[bool]:
+        verdict, receipt, cost = verdict_of(decision), receipt_of(decision), units("cost", cost)
+        names = None
+        if rule is not None:
+            asked_for = [each for call in receipt.verdicts() for each in call.plan.rules()]
+            names = {each.name for each in self.rule_set.find(rule, also=asked_for)}
+        return receipt.settle(verdict, cost, names, now)
+
+    def resetting(self, rule: Rules, key: Asked, now: int) -> Steps[bool]:
+        keys, starts = self.planner.stored_of(rule, key)
+        results = [not keys or (yield from self._fail_safe.delete(keys, now))]
+        for start in starts:
+            results.append((yield from self._fail_safe.clear(start, now)))
+        return all(results)
+
+    def clearing(self, now: int) -> Steps[bool]:
+        return self._fail_safe.clear(self._keys.prefix, now)
+
+    def _verdict(
+        self, plan: Plan, request: RequestInfo | None, batch: Batch, tally: Tally | None
+    ) -> Verdict:
+        """`tally` is None if no rule applies, or the store was not reached."""
+        if tally is not None or not plan.keys:
+            allowed = tally.admitted if tally else plan.listed is not Reason.BLOCKED
+            return Verdict(plan, request, batch.now, self._fail_safe, tally, allowed)
+        policy = outage_policy(plan, self._on_store_error)
+        tally = self._fail_safe.apply_locally(batch) if policy == "local" else None
+        allowed = tally.admitted if tally else policy == "allow"
+        return Verdict(plan, request, batch.now, self._fail_safe, tally, allowed, degraded=True)
+
+    def _conclude(self, verdict: Verdict, within: Decision | None) -> Decision:
+        decision = Decision(verdict, self._renderer)
+        if within is not None:
+            join(within, decision)
+        if self._observers or verdict.plan.dry_runs:
+            report(decision, self._observers)
+        return decision

@@ -1,0 +1,91 @@
+"""The arguments of one `limit(...)`, checked where it is written and named where it is used."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import tzinfo
+from typing import Any, TypedDict
+
+from .._clients.key_functions import KeyFunction, OrTheLimiters, everyone, key_option
+from .._config import checks
+from .._config.rates import Duration, bare_number
+from .._config.rule import Limit, Rule, parsed
+from .._errors import ConfigError
+from .._http.request import Request
+
+Rates = Limit | Rule | Sequence[Rule]
+
+
+class LimitOptions(TypedDict, total=False):
+    """Those of `Rule`, but for `path`."""
+
+    period: Duration | None
+    methods: str | Iterable[str] | None
+    when: Callable[[Request], object] | None
+    key: KeyFunction | None
+    name: str | None
+    cost: int | Callable[[Request], int]
+    count_if: Callable[[int], object] | None
+    ban: Duration | None
+    dry_run: bool
+    on_store_error: checks.StoreErrorPolicy | None
+    algorithm: str | None
+    burst: int | None
+    timezone: str | tzinfo | None
+
+
+class ViewLimit:
+    stands_alone = False
+    """Whether it needs a store call of its own, though another limit is right beside it."""
+
+    def __init__(self, rates_or_rules: Iterable[Rates], options: Mapping[str, Any]) -> None:
+        given = [each for argument in rates_or_rules for each in checks.several(argument)]
+        rules = [each for each in given if isinstance(each, Rule)]
+        rates = [each for each in given if not isinstance(each, Rule)]
+        if "path" in options or any(rule.path for rule in rules):
+            raise ConfigError("a view's limit takes no path: drop it, or put the rule in rules=")
+        if not given:
+            raise ConfigError('limit() needs a rate, like limit("5/minute"), or a Rule')
+        if options and not rates:
+            raise ConfigError(f"limit() has only Rules: move {', '.join(options)} into Rule(...)")
+        if (key := key_option(options.get("key"))) not in (None, everyone):
+            options = {**options, "key": OrTheLimiters(key)}
+        self.from_rates = Rule(_as_one(rates), **options) if rates else None
+        self.templates = [self.from_rates, *rules] if self.from_rates else rules
+        self.unnamed = sum(not parsed(rule).named for rule in self.templates)
+        self._named: dict[tuple[str, int], tuple[Rule, ...]] = {}
+        self._definition = [*map(_comparable, [*given, *options, *options.values()])]
+
+    def rules(self, name: str, first: int = 1) -> tuple[Rule, ...]:
+        """Those with no name of their own are called `name`, `name#2` and so on, from `first`."""
+        if (name, first) not in self._named:
+            numbers = range(first, first + self.unnamed)
+            names = (f"{name}#{number}" if number > 1 else name for number in numbers)
+            self._named[name, first] = tuple(
+                rule if parsed(rule).named else rule.replace(name=next(names))
+                for rule in self.templates
+            )
+        return self._named[name, first]
+
+    def is_written_like(self, other: "ViewLimit") -> bool:
+        """As when an app factory runs the same line again."""
+        return self._definition == other._definition
+
+
+def _as_one(rates: list[Any]) -> Limit:
+    if len(rates) == 1 or not any(map(callable, rates)):
+        return rates[0] if len(rates) == 1 else rates
+    for rate in rates:
+        Rule(rate)  # Checked now, not at the first request.
+
+    def all_rates(request: Request) -> int | list[Any] | None:
+        found = [rate(request) if callable(rate) else rate for rate in rates]
+        if any(bare_number(each) == 0 for each in found):
+            return 0
+        return [text for each in found for text in checks.several(each)] or None
+
+    return all_rates
+
+
+def _comparable(argument: object) -> object:
+    if isinstance(argument, OrTheLimiters):
+        argument = argument.key
+    return getattr(argument, "__code__", argument), getattr(argument, "__name__", None)

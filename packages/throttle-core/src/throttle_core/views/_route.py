@@ -1,0 +1,76 @@
+"""One of a framework's routes, and whether a rule's path could ever match it."""
+
+import difflib
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from .._config.rule import Rule, parsed
+from .._matching.paths import PathPattern
+from ._marks import PlacedLimit
+
+_PLACEHOLDER = re.compile(r"\{(\w+)[^}]*\}|<(?:[^<>]*:)?(\w+)>")
+_SPANS_SEGMENTS = re.compile(r":path\}|<path:")
+
+
+@dataclass(eq=False)
+class Route:
+    name: str
+    """It names the route's `per_view` counter, so it is the same in every process."""
+    paths: Sequence[str]
+    """Whole, with placeholders like {id} or <int:id>."""
+    methods: Collection[str] = ()
+    """Empty for all."""
+    limits: Sequence[PlacedLimit] = ()
+    """Those that its view will check."""
+    group_limits: Sequence[PlacedLimit] = ()
+    """Those that the visit must check before the view, such as a blueprint's."""
+    exempt: bool = False
+    view: object = None
+    """The function that is served, where a route decorator may have taken it too soon."""
+    other_params: Collection[str] = ()
+    """Arguments that the view is given besides the placeholders."""
+
+    def rules(self) -> list[Rule]:
+        return [rule for placed in (*self.group_limits, *self.limits) for rule in placed.rules]
+
+    def placeholders(self) -> list[str]:
+        found = ["".join(names) for path in self.paths for names in _PLACEHOLDER.findall(path)]
+        return [*found, *self.other_params]
+
+    def is_matched_by(self, rule: Rule, method: str) -> bool:
+        """Whether some request to it could meet the rule's path and methods."""
+        return any(
+            (target.methods is None or method in target.methods)
+            and (target.path is None or any(fits(target.path, path) for path in self.paths))
+            for target in parsed(rule).targets
+        )
+
+
+def fits(pattern: PathPattern, path: str) -> bool:
+    if not isinstance(pattern.given, str):
+        return bool(pattern.exact.fullmatch(_PLACEHOLDER.sub("1", path)))
+    ours, is_open = pattern.segments, len(pattern.segments) < len(_segments(pattern.text))
+    theirs = _segments(path)
+    for position, segment in enumerate(theirs):
+        if _SPANS_SEGMENTS.search(segment):
+            return True
+        if position == len(ours):
+            return is_open
+        if ours[position] not in (None, segment) and not _PLACEHOLDER.search(segment):
+            return False
+    return len(ours) == len(theirs)
+
+
+def nearest(pattern: PathPattern, paths: Sequence[str]) -> str:
+    """A forgotten prefix is the commonest slip, so a path that ends in the pattern comes first."""
+    for path in sorted(paths, key=len):
+        segments = _segments(path)
+        ends = ["/".join(["", *segments[start:]]) for start in range(1, len(segments))]
+        if any(not _PLACEHOLDER.match(end, 1) and fits(pattern, end) for end in ends):
+            return path
+    return difflib.get_close_matches(pattern.text[pattern.text.find("/") :], paths, 1, 0)[0]
+
+
+def _segments(path: str) -> list[str]:
+    return [segment for segment in path.split("/")[1:] if segment]

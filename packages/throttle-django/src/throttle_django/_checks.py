@@ -1,0 +1,76 @@
+"""System checks."""
+
+import inspect
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Warning
+
+from throttle_core import ConfigError, LimiterOptions
+
+from ._refusal import handler_for
+from ._settings import MIDDLEWARE, has_middleware
+from ._site import DjangoSite, current_site
+
+
+def check_set_up(**_: object) -> list[CheckMessage]:
+    messages: list[CheckMessage] = [*_check_settings()]
+    try:
+        site = current_site()
+        if getattr(settings, "ROOT_URLCONF", None):
+            site.rules()
+            messages += [*_check_handler(), *_check_drf(site)]
+    except ConfigError as error:
+        messages.append(Error(str(error), id="throttle.E002"))
+    return messages
+
+
+def _check_settings() -> Iterator[CheckMessage]:
+    if not has_middleware():
+        yield Error(
+            "The throttle middleware is missing, so the site's limits are off.",
+            hint=f"Add {MIDDLEWARE!r} to MIDDLEWARE.",
+            id="throttle.E001",
+        )
+    for option in (*LimiterOptions.__annotations__, "limiter", "per_view"):
+        if hasattr(settings, name := f"THROTTLE_{option.upper()}"):
+            yield Warning(
+                f"The setting {name} is not read.",
+                hint=f'Write THROTTLE = {{"{option}": ...}}.',
+                id="throttle.W001",
+            )
+
+
+def _check_handler() -> Iterator[CheckMessage]:
+    try:
+        if handler := handler_for(429):
+            inspect.signature(handler).bind("request", "exception")
+    except Exception as error:  # Whatever importing it raised.
+        yield Error(
+            f"handler429 cannot be used: {error}",
+            hint="Name a function that takes (request, exception).",
+            id="throttle.E003",
+        )
+
+
+def _check_drf(site: DjangoSite) -> Iterator[CheckMessage]:
+    if not (views := site.drf_views()):
+        return
+    from rest_framework.settings import api_settings
+
+    from ._throttles import throttles_of
+
+    if not any(map(throttles_of, views)):
+        return
+    if not site.has_a_store:
+        yield Warning(
+            "The throttles count in each process alone: they use THROTTLE's store, not CACHES.",
+            hint='Set THROTTLE["store"] to "redis://...", or to "memory://" if that will do.',
+            id="throttle.W002",
+        )
+    if api_settings.NUM_PROXIES is not None:
+        yield Warning(
+            "throttle_django's throttles do not read DRF's NUM_PROXIES.",
+            hint=f'Drop it, and set THROTTLE["trusted_proxies"] to {api_settings.NUM_PROXIES}.',
+            id="throttle.W003",
+        )

@@ -1,0 +1,103 @@
+"""The middleware: the site's check before the view, and the headers on the response."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
+from django.core.handlers.base import BaseHandler
+from django.http import HttpRequest
+from django.http.response import HttpResponseBase
+
+from ._refusal import Refused, word
+from ._site import current_site
+from ._visit import DjangoVisit, describe, visit_in, visit_of
+
+
+class ThrottleMiddleware:
+    """It reads the THROTTLE setting, and serves both WSGI and ASGI."""
+
+    sync_capable = True
+    async_capable = True
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        self.get_response = get_response
+        current_site()  # A bad setting stops the start, not the first request.
+        self._is_async = iscoroutinefunction(get_response)
+        if self._is_async:
+            markcoroutinefunction(self)
+            self.process_view = self._aprocess_view  # type: ignore[method-assign, assignment]
+        _come_before_catch_alls(self.process_exception)
+
+    def __call__(self, request: HttpRequest) -> Any:
+        if visit_in(request):  # The middleware is listed twice.
+            return self.get_response(request)
+        if self._is_async:
+            return self._acall(request)
+        visit = DjangoVisit(request)
+        response = self.get_response(request)
+        if visit.has_more_to_do(response):
+            response = _leave(visit, request, response)
+        return _adding(response, visit.finish(response.status_code))
+
+    async def _acall(self, request: HttpRequest) -> HttpResponseBase:
+        visit = DjangoVisit(request)
+        response = await self.get_response(request)
+        if visit.is_due and not visit.site.entering_calls_the_app:
+            await visit.aleave(describe(request), visit.route_of(request))
+        if visit.has_more_to_do(response):
+            response = await sync_to_async(_leave)(visit, request, response)
+        return _adding(response, await visit.afinish(response.status_code))
+
+    def process_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
+        decision = visit_of(request).entry(request)
+        return None if decision else word(request, decision)
+
+    async def _aprocess_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
+        visit = visit_of(request)
+        if visit.site.entering_calls_the_app:
+            decision = await sync_to_async(visit.entry)(request)
+        else:
+            decision = await visit.aentry(request)
+        return None if decision else await sync_to_async(word)(request, decision)
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
+        return word(request, error.decision) if isinstance(error, Refused) else None
+
+
+def _leave(visit: DjangoVisit, request: HttpRequest, answer: HttpResponseBase) -> HttpResponseBase:
+    """For a request that was answered before some check of ours."""
+    if visit.is_due:
+        visit.leave(describe(request), visit.route_of(request))
+    refusal = visit.unworded_refusal
+    if answer.status_code < 400:
+        # DRF's own checks let it through without ours: the view overrides them, or is cached.
+        for limits in visit.take_what_waits():
+            if refusal is None and not (decision := visit.check(describe(request), limits)):
+                refusal = decision
+    if refusal is None:
+        return answer
+    cors = [pair for pair in answer.items() if pair[0].lower().startswith("access-control-")]
+    response = _adding(word(request, refusal), cors)
+    # Not answer.close(), which would announce the end of the request.
+    response._resource_closers += answer._resource_closers  # type: ignore[attr-defined]
+    return response
+
+
+def _adding(response: HttpResponseBase, headers: list[tuple[str, str]]) -> HttpResponseBase:
+    for name, value in headers:
+        response.setdefault(name, value)
+    return response
+
+
+def _come_before_catch_alls(process_exception: Callable[..., object]) -> None:
+    """Django asks the middleware below ours first, and one that takes any exception makes a 500.
+
+    It has no setting for that order. So this finds the handler that is loading us, whose list
+    holds just those so far, and goes to the front.
+    """
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), BaseHandler):
+        frame = frame.f_back
+    if frame and frame.f_code.co_name == "load_middleware":
+        frame.f_locals["self"]._exception_middleware.insert(0, process_exception)

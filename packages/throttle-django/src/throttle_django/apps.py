@@ -1,0 +1,14 @@
+"""The app's configuration, which Django finds by this file's name."""
+
+from django.apps import AppConfig
+from django.core import checks
+
+from ._checks import check_set_up
+
+
+class ThrottleConfig(AppConfig):
+    name = "throttle_django"
+    verbose_name = "Throttle"
+
+    def ready(self) -> None:
+        checks.register(check_set_up, "throttle")

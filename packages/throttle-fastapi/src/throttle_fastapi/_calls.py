@@ -1,0 +1,48 @@
+"""What an endpoint calls."""
+
+from collections.abc import Coroutine, Sequence
+from typing import Any
+
+from starlette.requests import HTTPConnection
+
+from throttle_core import Decision, Limiter
+from throttle_core.views import Asked, PlacedLimit, Rules
+
+from ._refusal import raise_if_refused
+from ._visit import FastAPIVisit, visit_of
+
+
+def charge(
+    request: HTTPConnection, rule: Rules, key: Asked = None, *, cost: int | None = None
+) -> Coroutine[Any, Any, Decision]:
+    """`hit`, as part of this request or WebSocket. Await it; it raises `Refused`."""
+    visit = visit_of(request)
+
+    async def charging() -> Decision:
+        await _enter_early(visit, request)
+        decision = await visit.acharge(visit.describe(request), rule, key, cost)
+        return raise_if_refused(decision, request)
+
+    return visit.must_await(charging())
+
+
+def get_limiter(request: HTTPConnection) -> Limiter:
+    return visit_of(request).site.limiter
+
+
+def get_decision(request: HTTPConnection) -> Decision:
+    """This request's. `settle` reaches an endpoint's limit through it by `rule=`."""
+    return visit_of(request).decision
+
+
+async def check(connection: HTTPConnection, limits: Sequence[PlacedLimit]) -> Decision:
+    visit = visit_of(connection)
+    await _enter_early(visit, connection)
+    return raise_if_refused(await visit.acheck(visit.describe(connection), limits), connection)
+
+
+async def _enter_early(visit: FastAPIVisit, connection: HTTPConnection) -> None:
+    """For a call from middleware, which comes before the site's own check."""
+    if not visit.has_entered:
+        route = visit.site.serving(connection.scope, visit.root_path)
+        raise_if_refused(await visit.aenter(visit.describe(connection), route), connection)

@@ -1,0 +1,90 @@
+"""An app's options and rules, as `throttle rules` shows them."""
+
+from collections.abc import Iterable, Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from click import ClickException
+
+from throttle_core import Rule
+
+from ._loading import App
+from ._probing import store_failure, store_name
+from ._terminal import rate, say, table
+
+
+def show_rules(app: App) -> None:
+    limiter, options = app.limiter, app.limiter.options
+    if not limiter.enabled:
+        say("The limiter is switched off: enabled=False.", "yellow")
+    failure = store_failure(limiter, writing=True)
+    say(f"Store: {store_name(limiter)} ({'does not answer' if failure else 'answers'})")
+    say(f"Namespace: {options['namespace']}; on_store_error: {options['on_store_error']}")
+    proxies = options["trusted_proxies"]
+    trusted = f"the nearest {proxies}" if isinstance(proxies, int) else _listed(proxies)
+    say(f"Trusted proxies: {trusted or 'none'}; they set {options['forwarded_header']}")
+    for name in ("safelist", "blocklist"):
+        if entries := _listed(options[name]):
+            say(f"{name.title()}: {entries}")
+    plugins = (f"{e.dist.name} {e.dist.version}" for e in entry_points(group="throttle") if e.dist)
+    say(f"Plugins: {', '.join(sorted(plugins)) or 'none'}")
+    table(
+        ["Rule", "Limit", "Matches", "Counts by", "Also"],
+        (_rule_row(rule, options, paths) for rule, paths in _paths_by_rule(app).items()),
+        text_columns=5,
+    )
+    routes = app.site.routes() if app.site else ()
+    if exempt := dict.fromkeys(path for route in routes if route.exempt for path in route.paths):
+        say()
+        say(f"Exempt: {', '.join(exempt)}")
+    if failure:
+        raise ClickException(failure)
+
+
+def _paths_by_rule(app: App) -> dict[Rule, list[Any]]:
+    """A view's rule has no path of its own, so these are its routes'."""
+    found = {rule: list(rule.path) for rule in (*app.limiter.rules, *app.view_rules())}
+    for route in app.site.routes() if app.site else ():
+        for rule in (*route.rules(), *(app.site.per_view_rules(route) if app.site else ())):
+            found[rule] += [path for path in route.paths if path not in found[rule]]
+    return found
+
+
+def _rule_row(rule: Rule, options: Mapping[str, Any], paths: list[Any]) -> list[str]:
+    algorithm = rule.algorithm or options["algorithm"]
+    rates = "; ".join(rate(*each) for each in rule.rates or ())
+    conditions = [
+        ",".join(rule.methods),
+        _listed(paths),
+        rule.when and f"when {_name(rule.when)}",
+    ]
+    extras = [
+        algorithm != "sliding-window" and algorithm,
+        rule.burst and f"burst {rule.burst}",
+        str(algorithm).lower() == "calendar" and (rule.timezone or options["timezone"]),
+        rule.cost != 1 and f"cost {_name(rule.cost)}",
+        rule.count_if and f"count_if {_name(rule.count_if)}",
+        rule.ban and f"ban {rule.ban:.12g} s",
+        rule.dry_run and "dry run",
+        rule.on_store_error and f"on_store_error {rule.on_store_error}",
+    ]
+    return [
+        rule.name,
+        rates or f"from {_name(rule.limit)}",
+        _joined(conditions, " ") or ("the rest" if rule.name == "default" else "all"),
+        _name(rule.key or options["key"] or "address"),
+        _joined(extras, ", "),
+    ]
+
+
+def _listed(entries: Any) -> str:
+    several = isinstance(entries, list | tuple | set | frozenset)
+    return ", ".join(map(_name, entries if several else filter(None, [entries])))
+
+
+def _joined(parts: Iterable[object], separator: str) -> str:
+    return separator.join(map(str, filter(None, parts)))
+
+
+def _name(value: Any) -> str:
+    return str(getattr(value, "__name__", None) or getattr(value, "pattern", value))

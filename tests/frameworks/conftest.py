@@ -1,0 +1,28 @@
+from contextlib import ExitStack
+
+import pytest
+
+from . import apps
+
+
+@pytest.fixture(scope="session")
+def django_ready(tmp_path_factory):
+    apps.set_up_django(tmp_path_factory.mktemp("django") / "site.db")
+
+
+@pytest.fixture
+def open_app(clock, django_ready):
+    """Makes an app of one kind, on the fake clock unless it is given a limiter."""
+    with ExitStack() as stack:
+
+        def make(kind, **options):
+            timed = options if "limiter" in options else {"clock": clock, **options}
+            return kind(stack, timed)
+
+        yield make
+
+
+@pytest.fixture(params=apps.KINDS, ids=lambda kind: kind.__name__)
+def make_app(request, open_app):
+    """Makes an app in each framework in turn."""
+    return lambda **options: open_app(request.param, **options)
