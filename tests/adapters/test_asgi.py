@@ -60,7 +60,7 @@ def test_messages_stream_through_and_the_apps_own_are_not_changed():
     assert (start["headers"], sent[1:]) == ([(b"a", b"b")], rest)
 
 
-def test_the_scope_is_copied_and_lifespan_passes_as_it_is():
+def test_the_scope_is_handed_on_as_it_is():
     seen = []
 
     async def app(scope, receive, send):
@@ -69,7 +69,7 @@ def test_the_scope_is_copied_and_lifespan_passes_as_it_is():
     http, lifespan = {"type": "http", "path": "/", "client": ("a", 1)}, {"type": "lifespan"}
     for scope in (http, lifespan):
         asyncio.run(ThrottleMiddleware(app, limit="1/s")(scope, None, None))
-    assert ("throttle.decision" in seen[0], "throttle.decision" in http) == (True, False)
+    assert (seen[0] is http, "throttle.decision" in http) == (True, True)
     assert seen[1] is lifespan
 
 

@@ -65,7 +65,7 @@ IO_MODULES = {
     "threading",
     "time",
 }
-ALLOWED_IN_THE_CORE = {("threading", "Lock"), ("time", "time")}
+ALLOWED_IN_THE_CORE = {("os", "getpid"), ("threading", "Lock"), ("time", "time")}
 
 
 def folder(package):

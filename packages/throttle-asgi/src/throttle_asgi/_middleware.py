@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, Response, make_limiter
 
-from ._scope import Scope, ScopeRequest
+from ._scope import Scope, ScopeRequest, root_of
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -36,20 +36,19 @@ class ThrottleMiddleware:
             )
         self.app = app
         self.limiter = make_limiter(limiter, options)
-        # FastAPI(root_path="/api") serves /login at /api/login too, and tells the scope only later.
-        # Other frameworks use that name for a folder.
-        is_fastapi = any(kind.__name__ == "FastAPI" for kind in type(app).__mro__)
-        self._root: str = getattr(app, "root_path", "") if is_fastapi else ""
+        self._root = root_of(app)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
-        outer, scope = scope, {**scope}
         limiter, request = self.limiter, ScopeRequest(scope, self._root)
-        decision = await limiter.adecide(request, limiter.clock())
+        # One of our own is no outer layer's: the scope is being used again, for another request.
+        outer = None if scope.get("throttle.adapter") is self else scope.get("throttle.decision")
+        decision = await limiter.adecide(request, limiter.clock(), within=outer)
+        # In place, since middleware outside ours reads what the app adds, such as its route.
+        scope["throttle.decision"], scope["throttle.adapter"] = decision, self
         if refusal := decision.response:
             return await _refuse(refusal, scope, receive, send)
-        scope["throttle.decision"] = decision
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] in _STARTS:
@@ -65,7 +64,8 @@ class ThrottleMiddleware:
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
             await limiter.afinish(decision, 500)
             raise
-        request.raw = outer  # Our scope holds the decision: a cycle that would wait for the GC.
+        # The scope holds the decision, which holds the request: a cycle would wait for the GC.
+        request.raw = {**scope, "throttle.decision": None}
 
 
 async def _refuse(response: Response, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,5 +1,6 @@
 """An ASGI scope as a RequestInfo."""
 
+import sys
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
@@ -39,13 +40,17 @@ class ScopeRequest(RequestInfo):
 
     __slots__ = ()
 
-    def __init__(self, scope: Scope, apps_root: str) -> None:
+    def __init__(self, scope: Scope, apps_root: str | None) -> None:
         self.raw = scope
         self.method = scope.get("method", "GET")  # A WebSocket handshake has none.
-        path = scope["path"]
+        path, self.other_paths = scope["path"], ()
         # Some servers put the mount point before the path, and some do not.
-        if (root := apps_root or scope.get("root_path")) and f"{path}/".startswith(f"{root}/"):
-            path = path[len(root) :]
+        if root := scope.get("root_path") if apps_root is None else apps_root:
+            if f"{path}/".startswith(f"{root}/"):
+                path = path[len(root) :]
+            elif root in path:
+                # Quart and Django cut it off in mid-segment too, and Litestar wherever it stands.
+                self.other_paths = (path.partition(root)[2],)
         self.path = path or "/"
         client = scope.get("client")
         self.remote_addr = (client[0] or None) if client else None
@@ -57,3 +62,13 @@ class ScopeRequest(RequestInfo):
     @property
     def query(self) -> str:  # type: ignore[override]
         return str(self.raw.get("query_string", b""), "latin-1")
+
+
+def root_of(app: Any) -> str | None:
+    """The mount point that an app goes by, where that is not the one in the scope."""
+    kinds = {kind.__name__ for kind in type(app).__mro__}
+    if "FastAPI" in kinds:  # FastAPI(root_path="/api") tells the scope only later.
+        return app.root_path or None
+    if "ASGIHandler" in kinds and (django := sys.modules.get("django.conf")):
+        return django.settings.FORCE_SCRIPT_NAME or None
+    return "" if "Sanic" in kinds else None

@@ -19,9 +19,10 @@ from ._results.observers import observers_option, report
 from ._results.reason import Reason
 from ._results.verdict import Verdict
 from ._stores.fail_safe import FailSafeStore
+from ._stores.future_states import FutureStates
 from ._stores.memory import MemoryStore
-from ._stores.outage import outage_policy
-from ._stores.steps import Steps, StoreCall
+from ._stores.outage import counted_locally, outage_policy
+from ._stores.steps import Steps, StoreCall, arun, run
 
 
 class Engine:
@@ -38,6 +39,7 @@ class Engine:
             # It cannot fail, and it keeps no secret from this process. A subclass might do either.
             self._apply, self._aapply = cast(Any, (store.apply, store.aapply))
             self._keys = MemoryKeys(options["namespace"])
+        self._future_states = FutureStates()
         self.planner = Planner(options, self.rule_set, self._keys)
         self._on_store_error = checks.choice(
             "on_store_error", options["on_store_error"], checks.POLICIES_BY_STRICTNESS
@@ -54,14 +56,18 @@ class Engine:
     ) -> Decision:
         batch = Batch(plan.keys, plan.changes, now)
         tally = self._apply(batch) if plan.keys else None
-        return self._conclude(self._verdict(plan, request, batch, tally), within)
+        if tally and not tally.admitted and (overdue := self._future_states.overdue(tally)):
+            tally = run(self._again_without(overdue, tally))
+        return self._conclude(self._verdict(plan, request, now, tally), within)
 
     async def acharge(
         self, plan: Plan, request: RequestInfo | None, now: int, within: Decision | None = None
     ) -> Decision:
         batch = Batch(plan.keys, plan.changes, now)
         tally = await self._aapply(batch) if plan.keys else None
-        return self._conclude(self._verdict(plan, request, batch, tally), within)
+        if tally and not tally.admitted and (overdue := self._future_states.overdue(tally)):
+            tally = await arun(self._again_without(overdue, tally))
+        return self._conclude(self._verdict(plan, request, now, tally), within)
 
     def charging(
         self, plan: Plan, request: RequestInfo | None, now: int, within: Decision | None
@@ -84,7 +90,7 @@ class Engine:
     def looking(self, plan: Plan, request: RequestInfo | None, now: int) -> Steps[Decision]:
         batch = Batch(plan.keys, [*map(read_only, plan.changes)], now)
         tally = (yield from self._fail_safe.look(batch)) if plan.keys else None
-        return Decision(self._verdict(plan, request, batch, tally), self._renderer)
+        return Decision(self._verdict(plan, request, now, tally, only_looks=True), self._renderer)
 
     def finishing(self, decision: Decision, status: int, now: int) -> Steps[HeaderPairs]:
         verdict, receipt = verdict_of(decision), receipt_of(decision)
@@ -112,17 +118,32 @@ class Engine:
     def clearing(self, now: int) -> Steps[bool]:
         return self._fail_safe.clear(self._keys.prefix, now)
 
+    def closing(self) -> Steps[None]:
+        return self._fail_safe.close()
+
+    def _again_without(self, keys: list[str], refusal: Tally) -> Steps[Tally]:
+        yield from self._fail_safe.delete(keys, refusal.batch.now)
+        return (yield from self._fail_safe.amend(refusal.batch)) or refusal
+
     def _verdict(
-        self, plan: Plan, request: RequestInfo | None, batch: Batch, tally: Tally | None
+        self,
+        plan: Plan,
+        request: RequestInfo | None,
+        now: int,
+        tally: Tally | None,
+        only_looks: bool = False,
     ) -> Verdict:
         """`tally` is None if no rule applies, or the store was not reached."""
         if tally is not None or not plan.keys:
             allowed = tally.admitted if tally else plan.listed is not Reason.BLOCKED
-            return Verdict(plan, request, batch.now, self._fail_safe, tally, allowed)
+            return Verdict(plan, request, now, self._fail_safe, tally, allowed)
         policy = outage_policy(plan, self._on_store_error)
-        tally = self._fail_safe.apply_locally(batch) if policy == "local" else None
+        if policy == "local":
+            plan = counted_locally(plan, self._on_store_error)
+            changes = [*map(read_only, plan.changes)] if only_looks else plan.changes
+            tally = self._fail_safe.apply_locally(Batch(plan.keys, changes, now))
         allowed = tally.admitted if tally else policy == "allow"
-        return Verdict(plan, request, batch.now, self._fail_safe, tally, allowed, degraded=True)
+        return Verdict(plan, request, now, self._fail_safe, tally, allowed, degraded=True)
 
     def _conclude(self, verdict: Verdict, within: Decision | None) -> Decision:
         decision = Decision(verdict, self._renderer)

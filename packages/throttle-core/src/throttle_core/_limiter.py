@@ -177,10 +177,10 @@ class Limiter:
 
     def close(self) -> None:
         """Release the store's connections. The next call opens them again."""
-        self.store.close()
+        run(self._engine.closing())
 
     async def aclose(self) -> None:
-        await self.store.aclose()
+        await arun(self._engine.closing())
 
     def _milliseconds(self, now: float | None) -> int:
         return round((self.clock() if now is None else now) * 1000)

@@ -30,6 +30,10 @@ class LoggedHeaders(Headers):
             self._found.add(name)
         return value
 
+    def __contains__(self, name: object) -> bool:
+        # The limiter also asks after headers that it has no need of, to warn of a lone proxy.
+        return name in self._values() if self.asker == CORE else super().__contains__(name)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._values())
 

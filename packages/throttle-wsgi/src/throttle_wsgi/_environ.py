@@ -35,7 +35,7 @@ class EnvironRequest(RequestInfo):
     __slots__ = ()
 
     def __init__(self, environ: WSGIEnvironment) -> None:
-        self.raw = environ
+        self.raw, self.other_paths = environ, ()
         self.method = environ["REQUEST_METHOD"]
         self.path = environ.get("PATH_INFO") or "/"
         if not self.path.isascii():

@@ -39,8 +39,12 @@ class ThrottleMiddleware:
         if self._may_warn and environ.get("wsgi.multiprocess"):
             self._warn_of_workers()
         limiter = self.limiter
-        decision = limiter.decide(EnvironRequest(environ), limiter.clock())
-        environ["throttle.decision"] = decision
+        # One of our own is no outer layer's: the environ is being used again, for another request.
+        outer = (
+            None if environ.get("throttle.adapter") is self else environ.get("throttle.decision")
+        )
+        decision = limiter.decide(EnvironRequest(environ), limiter.clock(), within=outer)
+        environ["throttle.decision"], environ["throttle.adapter"] = decision, self
         if refusal := decision.response:
             status = refusal.status or 429
             start_response(f"{status} {responses.get(status, 'Refused')}", list(refusal.headers))

@@ -17,9 +17,10 @@ from .addresses import (
     parse_network,
     split_list,
 )
-from .forwarding import MAX_ENTRIES, forwarded_entries, list_entries
+from .forwarding import MAX_ENTRIES, entries_reader
 from .key_functions import header_name
 from .keys import NAMED_PEER, digest
+from .lone_proxy import LoneProxyWatch
 
 _PROXY_FORMS = 'addresses, CIDRs like "10.0.0.0/8", "unix", or the number of proxies as an int'
 
@@ -31,6 +32,8 @@ class Client:
     identity: str
     trusted: bool
     """To name the client, if it is the peer or a hop."""
+    requests: int = 0
+    spoken_for: set[str] | None = None
 
     @property
     def address(self) -> str:
@@ -47,7 +50,8 @@ class Clients:
             raise bad_option("ipv6_prefix", ipv6_prefix, "use a whole number from 1 to 128")
         self._ipv6_prefix = ipv6_prefix
         self._header = header_name("forwarded_header", forwarded_header)
-        self._entries = forwarded_entries if self._header == "forwarded" else list_entries
+        self._entries = entries_reader(self._header)
+        self._watch = LoneProxyWatch(self._header)
 
         self._proxy_count = 0
         proxies: list[str] = []
@@ -70,7 +74,13 @@ class Clients:
 
     def of(self, request: RequestInfo) -> Client:
         peer = self._by_address[request.remote_addr]
-        return self._behind(peer, request) if peer.trusted else peer
+        client = self._behind(peer, request) if peer.trusted else peer
+        client.requests += 1
+        # A sample of its requests will do.
+        if (1 < client.requests < 8 or not client.requests % 64) and not self._watch.has_warned:
+            client.spoken_for = client.spoken_for or set()
+            self._watch.look(client.ip, client.spoken_for, any_case(request.headers))
+        return client
 
     def _behind(self, proxy: Client, request: RequestInfo) -> Client:
         """The client that a trusted peer speaks for."""

@@ -5,7 +5,7 @@ there may change how the right is read.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 MAX_ENTRIES = 32
 _MAX_FORWARDED_LENGTH = 8192
@@ -16,12 +16,24 @@ _REVERSED_ELEMENT = re.compile(r'((?:"(?:"\\|[^"])*+"|[^",])*+)(?:,|\Z)')
 _PAIR = re.compile(r'([^=;"]*+)=\s*+("(?:\\.|[^"\\])*+"|[^;"]*+)\s*+(?:;[\s;]*+|\Z)')
 
 
-def list_entries(value: str) -> list[str]:
-    """For X-Forwarded-For and its like."""
-    return value.rsplit(",", MAX_ENTRIES)[: -MAX_ENTRIES - 1 : -1]
+def entries_reader(header: str) -> Callable[[str], list[str]]:
+    """Each ignores empty items, as RFC 9110 (5.6.1) asks of any list."""
+    special = {"forwarded": _forwarded_entries, "cloudfront-viewer-address": _without_ports}
+    return special.get(header, _list_entries)
 
 
-def forwarded_entries(value: str) -> list[str]:
+def _list_entries(value: str) -> list[str]:
+    """For X-Forwarded-For and its like. Some proxies quote entries, or part them by spaces."""
+    words = value[-_MAX_FORWARDED_LENGTH:].replace(",", " ").replace('"', " ").split()
+    return words[: -MAX_ENTRIES - 1 : -1]
+
+
+def _without_ports(value: str) -> list[str]:
+    """CloudFront ends every address in a port, and puts no brackets around IPv6."""
+    return [entry.rpartition(":")[0] or entry for entry in _list_entries(value)]
+
+
+def _forwarded_entries(value: str) -> list[str]:
     """For RFC 7239's Forwarded: each element's `for`, or "" where there is none."""
     backwards = value[: -_MAX_FORWARDED_LENGTH - 1 : -1]
     entries: list[str] = []
@@ -30,8 +42,9 @@ def forwarded_entries(value: str) -> list[str]:
         element = _REVERSED_ELEMENT.match(backwards, position)
         if element is None:
             return [*entries, ""]
-        named = [text for name, text in _pairs(element[1][::-1]) if name == "for"]
-        entries.append(named[0] if len(named) == 1 else "")
+        if text := element[1][::-1].strip(" \t;"):
+            named = [value for name, value in _pairs(text) if name == "for"]
+            entries.append(named[0] if len(named) == 1 else "")
         position = element.end()
     return entries
 

@@ -31,6 +31,9 @@ class Headers(Mapping[str, str]):
             raise KeyError(name)
         return value
 
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.find(name.lower()) is not None
+
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
@@ -70,6 +73,8 @@ class RequestInfo:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     query: str = field(default="", repr=False)
     raw: Any = field(default=None, repr=False)
+    other_paths: tuple[str, ...] = field(default=(), repr=False, compare=False, kw_only=True)
+    """What else an app might take the path for, where frameworks differ over the mount point."""
 
 
 @dataclass(slots=True)
@@ -95,11 +100,16 @@ class Request(RequestInfo):
         return getattr(self.native, name)
 
 
+def other_paths_of(info: RequestInfo) -> tuple[str, ...]:
+    return getattr(info, "other_paths", ())  # An adapter's subclass may set only 0.1's fields.
+
+
 def for_callbacks(info: RequestInfo, ip: str | None, address: str) -> Request:
     headers = any_case(info.headers)
     request = Request(
         info.method, info.path, info.remote_addr, headers, info.query, info.raw, ip, address=address
     )
+    request.other_paths = other_paths_of(info)
     if isinstance(info, Request):
         request.params, request.native = info.params, info.native
     return request

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import urlparse
 from uuid import UUID
 
 from .._errors import ConfigError, bad_option
@@ -21,7 +23,17 @@ _TYPED = {
     "slug": r"[-\w]+",
     "uuid": r"[-0-9a-fA-F]{32,36}",
 }
-_CONVERTERS: dict[str, Callable[[str], object]] = {"int": int, "float": float, "uuid": UUID}
+# What `int`, `float` and `UUID` take, since Falcon, Litestar, Sanic and FastAPI route by those.
+_LOOSELY_TYPED = {
+    "int": r"\s*+[-+]?\d++(?:_\d++)*+(?:\.0*+)?\s*+",
+    "float": r"\s*+[-+]?(?i:[\d_]*+\.?[\d_]*+(?:e[-+]?\d++)?|inf|infinity|nan)\s*+",
+    "uuid": r"(?:urn:)?(?:uuid:)?[-{}0-9a-fA-F]{32,80}",
+}
+_CONVERTERS: dict[str, Callable[[str], object]] = {
+    "int": lambda text: int(text.partition(".")[0]),
+    "float": float,
+    "uuid": UUID,
+}
 _STRAY = {
     r"\*": 'a * can only end a pattern, as in "/api/*"; write {name} for one segment',
     r"[{}<>]": "write a placeholder as {id}, {id:int} or <int:id>",
@@ -66,6 +78,16 @@ class PathPattern:
 def tidy(path: str) -> str:
     """The path as a generous framework would route it. The root becomes the empty string."""
     return "/".join(["", *filter(None, path.removesuffix("\n").split("/"))])
+
+
+def readings(path: str, others: tuple[str, ...]) -> list[str]:
+    """The path, and then whatever else some framework would take it for."""
+    found = [path, *others]
+    if not path.startswith("/"):  # Hypercorn hands on "http://host/login" as it came.
+        with suppress(ValueError):
+            found.append(urlparse(path).path)
+    found += [each.partition("#")[0] for each in found if "#" in each]
+    return list(dict.fromkeys(found))
 
 
 def parse_path(option: str, given: object) -> PathPattern:
@@ -126,11 +148,11 @@ def _compile(pattern: str, *, exact: bool) -> re.Pattern[str]:
             spans.append(".*" if placeholders[0].startswith("{") else ".+")
             runs.append(literals[1])
         elif len(placeholders) == 1:
-            runs[-1] += f"({_one_segment(placeholders[0])}){literals[1]}"
+            runs[-1] += f"({_one_segment(placeholders[0], exact)}){literals[1]}"
         elif placeholders:
             # Taking the first place that each literal fits, for good, rules out backtracking. It
             # can be the wrong place for a type, so only the match that may loosen heeds types.
-            kinds = [_one_segment(each) if exact else _ANY for each in placeholders]
+            kinds = [_one_segment(each, exact) if exact else _ANY for each in placeholders]
             for kind, literal in zip(kinds[:-1], literals[1:-1], strict=True):
                 runs[-1] += f"(?>({_ANY + '?' if kind == _ANY else kind}){literal})"
             runs[-1] += f"({kinds[-1]}){literals[-1]}"
@@ -169,9 +191,9 @@ def _converted(text: str | None, kind: str) -> object:
         return text
 
 
-def _one_segment(placeholder: str) -> str:
+def _one_segment(placeholder: str, exact: bool) -> str:
     kind = _kind(placeholder)
     if kind.startswith("any("):
         words = (word.strip(" '\"") for word in kind[4:-1].split(","))
         return f"(?:{'|'.join(map(re.escape, words))})"
-    return _TYPED.get(kind.partition("(")[0], _ANY)
+    return (_TYPED if exact else _TYPED | _LOOSELY_TYPED).get(kind.partition("(")[0], _ANY)

@@ -1,6 +1,6 @@
 """Which of many method and path patterns a request matches, without trying them all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -47,9 +47,15 @@ class Router(Generic[_Item]):
                     node = node.children.setdefault(segment, _Node())
                 node.targets.append((position, each))
 
-    def match(self, method: str, path: str) -> tuple[tuple[_Item, bool], ...]:
-        """The matching items in the order given, each with whether it matched as sent."""
-        method = method.upper()
+    def match(self, method: str, paths: Sequence[str]) -> tuple[tuple[_Item, bool], ...]:
+        """The items that any reading of a path matches, and whether all match them as sent."""
+        found = [self._match(method.upper(), path) for path in paths]
+        return tuple(
+            (self._items[position], all(each.get(position) for each in found))
+            for position in sorted(set().union(*found))
+        )
+
+    def _match(self, method: str, path: str) -> dict[int, bool]:
         tidied = tidy(path)
         segments = tidied.split("/")[1:]
         plain = ".." not in segments
@@ -64,7 +70,7 @@ class Router(Generic[_Item]):
                 found[position] = plain
             elif each.path.tidied.fullmatch(tidied) or each.path.tidied.fullmatch(tidied + "/"):
                 found.setdefault(position, False)
-        return tuple([(self._items[position], found[position]) for position in sorted(found)])
+        return found
 
     def _candidates(self, segments: list[str]) -> list[tuple[int, Target]]:
         candidates = list(self._root.targets)

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from .._config.rule import Rule, parsed
+from .._http.request import RequestInfo, other_paths_of
 from .._memo import Memo
 from .lists import RequestList
+from .paths import readings
 from .router import Router
 
 _LONGEST_REMEMBERED = 200
 
+_Target = tuple[str, str, tuple[str, ...]]
 _Matches = tuple[tuple[Rule | RequestList, bool], ...]
 
 
@@ -32,16 +35,22 @@ class Routes:
                 *((each, each.paths) for each in lists),
             ]
         )
-        self.paths_matter = any(each.paths for each in lists) or any(
+        self._paths_matter = any(each.paths for each in lists) or any(
             rule.path or rule.methods or rule.when for rule in rules
         )
         # Paths that match alike get the same object, so that they can share plans.
         self._by_matches = Memo(self._describe)
-        self.by_method_and_path = Memo(self._find, _is_short)
+        self._by_target = Memo(self._find, _is_short)
 
-    def _find(self, method_and_path: tuple[str, str]) -> Route:
-        method, path = method_and_path
-        return self._by_matches[self._router.match(method, path), method.upper() == "OPTIONS"]
+    def of(self, info: RequestInfo) -> Route:
+        if self._paths_matter:
+            return self._by_target[info.method, info.path, other_paths_of(info)]
+        return self._by_target[info.method, "/", ()]
+
+    def _find(self, target: _Target) -> Route:
+        method, path, others = target
+        matches = self._router.match(method, readings(path, others))
+        return self._by_matches[matches, method.upper() == "OPTIONS"]
 
     def _describe(self, found: tuple[_Matches, bool]) -> Route:
         matches, may_be_preflight = found
@@ -59,5 +68,6 @@ def has_callbacks(rule: Rule) -> bool:
     return any(map(callable, (rule.when, rule.key, rule.limit, rule.cost)))
 
 
-def _is_short(method_and_path: tuple[str, str]) -> bool:
-    return len(method_and_path[0]) + len(method_and_path[1]) <= _LONGEST_REMEMBERED
+def _is_short(target: _Target) -> bool:
+    method, path, _ = target
+    return len(method) + len(path) <= _LONGEST_REMEMBERED

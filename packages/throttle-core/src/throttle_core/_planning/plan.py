@@ -58,7 +58,7 @@ class Plan:
     def without(self, keys: Container[str]) -> "Plan":
         """A copy, less the rules that charge these keys."""
         plan = Plan(self.caller)
-        plan.listed, plan.named = self.listed, self.named
+        plan.listed, plan.named = self.listed, self.rules()
         for part in self.parts:
             if part.keys[-1] not in keys:
                 plan.add(part.compiled, part.identity)

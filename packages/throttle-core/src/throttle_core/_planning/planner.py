@@ -13,6 +13,7 @@ from .._config.rule_set import DEFAULT, Rules, RuleSet
 from .._errors import ConfigError, bad_option
 from .._http.request import Request, RequestInfo, for_callbacks
 from .._matching.lists import RequestList
+from .._matching.paths import readings
 from .._matching.routes import Route, Routes, has_callbacks
 from .._memo import Memo
 from .._results.reason import Reason
@@ -51,8 +52,7 @@ class Planner:
         client = self._identities.clients.of(info)
         if not self.enabled:
             return Plan(Caller(client, None))
-        routes = self._routes
-        route = routes.by_method_and_path[info.method, info.path if routes.paths_matter else "/"]
+        route = self._routes.of(info)
         if route.reads_request or cost is not None:
             request = for_callbacks(info, client.ip, client.address)
             return self._plan_route(route, Caller(client, request), cost)
@@ -82,7 +82,7 @@ class Planner:
         """A plan with no rule yet, that knows whether the request is on a list."""
         plan = Plan(self._identities.caller(info))
         if self.enabled and info and self._lists:
-            route = self._routes.by_method_and_path[info.method, info.path]
+            route = self._routes.of(info)
             plan.listed = self._listed(route, plan.caller)
         return plan
 
@@ -101,7 +101,7 @@ class Planner:
 
     def without_callbacks(self, info: RequestInfo, more: Sequence[Rule], only_these: bool) -> Plan:
         """By address, under those rules and list entries that ask nothing of the app."""
-        route = self._routes.by_method_and_path[info.method, info.path]
+        route = self._routes.of(info)
         matched = [*(() if only_these else route.rules), *((rule, False) for rule in more)]
         plain = tuple((rule, as_sent) for rule, as_sent in matched if not has_callbacks(rule))
         caller = Caller(self._identities.clients.of(info), None)
@@ -210,6 +210,7 @@ def _with_params(request: Request | None, rule: Rule) -> Request | None:
     """The request with the placeholders of this rule's own path."""
     if request is not None:
         for pattern in parsed(rule).patterns:
-            if pattern.placeholders and (params := pattern.params_in(request.path)):
-                return replace(request, params=params)
+            for path in readings(request.path, request.other_paths) if pattern.placeholders else ():
+                if params := pattern.params_in(path):
+                    return replace(request, params=params)
     return request

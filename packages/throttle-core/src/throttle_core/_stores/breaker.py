@@ -1,9 +1,9 @@
 """The circuit breaker, and what the log says of an outage. It reads no clock."""
 
 from collections import deque
-from threading import Lock
 
 from .._errors import StoreError
+from .._locks import ProcessLock
 from .._log import log, without_passwords
 
 _FAILURES_TO_OPEN = 3
@@ -15,12 +15,15 @@ _OUTAGES_LOGGED_IN_THAT_TIME = 3
 class Breaker:
     """Opens after three failures in a row, and then lets one probe through a second.
 
+    Calls that were on their way together fail as one: a single broken connection is no outage.
     Times are compared by distance, so a clock that jumps back cannot hold it open.
     """
 
     def __init__(self, store_url: str) -> None:
         self._store_url = store_url
-        self._lock = Lock()
+        self._lock = ProcessLock()
+        self.round = 0
+        """Read it before a call, and pass it to `failed`."""
         self._failures = 0
         self._probed_at = 0
         self._pause = _PROBE_EVERY
@@ -31,7 +34,7 @@ class Breaker:
 
     def lets_through(self, now: int) -> bool:
         if self._failures >= _FAILURES_TO_OPEN:
-            with self._lock:
+            with self._lock():
                 if abs(now - self._probed_at) < self._pause:
                     return False
                 self._probed_at = now
@@ -40,18 +43,23 @@ class Breaker:
     def succeeded(self, now: int) -> None:
         if not self._failures:
             return
-        with self._lock:
+        with self._lock():
             was_logged = self._logged_at is not None
             self._failures, self._logged_at = 0, None
         if was_logged:
             # A warning too, or the default log level would show outages that never end.
             log.warning("The rate-limit store is back after %d s.", self._seconds_down(now))
 
-    def failed(self, error: StoreError, now: int) -> None:
+    def failed(self, error: Exception, now: int, its_round: int) -> None:
+        if not isinstance(error, StoreError):
+            error = StoreError(f"{type(error).__name__}: {error}")
         if error.partial:
             self._log_partial_failure(error, now)
             return
-        with self._lock:
+        with self._lock():
+            if its_round != self.round:
+                return
+            self.round += 1
             self._failures += 1
             # Or with a long timeout the next probe would be due as soon as this one had failed.
             self._pause = max(_PROBE_EVERY, round(2000 * error.waited))
@@ -71,7 +79,7 @@ class Breaker:
             log.warning("The rate-limit store is still down after %d s: %s", seconds, cause)
 
     def _log_partial_failure(self, error: StoreError, now: int) -> None:
-        with self._lock:
+        with self._lock():
             if abs(now - self._part_logged_at) < _REMIND_EVERY:
                 return
             self._part_logged_at = now

@@ -1,11 +1,12 @@
-"""The limiter's way to its store. A failure comes back as None or False, never as an exception."""
+"""The limiter's way to its store. A failure of any type comes back as None or False."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 from .._counting.advance import Tally, tally_up
 from .._counting.batch import Batch, Outcome
-from .._errors import StoreError
+from .._errors import ConfigError
 from .breaker import Breaker
 from .memory import MemoryStore
 from .protocol import Store
@@ -27,21 +28,21 @@ class FailSafeStore:
     def apply(self, batch: Batch) -> Tally | None:
         tally = self._refusals.recall(batch)
         if tally is None and self._breaker.lets_through(batch.now):
-            ticket = self._refusals.ticket()
+            ticket, its_round = self._refusals.ticket(), self._breaker.round
             try:
                 return self._note(self._store.apply(batch), ticket)
-            except StoreError as error:
-                self._breaker.failed(error, batch.now)
+            except Exception as error:
+                self._failed(error, batch.now, its_round)
         return tally
 
     async def aapply(self, batch: Batch) -> Tally | None:
         tally = self._refusals.recall(batch)
         if tally is None and self._breaker.lets_through(batch.now):
-            ticket = self._refusals.ticket()
+            ticket, its_round = self._refusals.ticket(), self._breaker.round
             try:
                 return self._note(await self._store.aapply(batch), ticket)
-            except StoreError as error:
-                self._breaker.failed(error, batch.now)
+            except Exception as error:
+                self._failed(error, batch.now, its_round)
         return tally
 
     def apply_locally(self, batch: Batch) -> Tally:
@@ -81,16 +82,26 @@ class FailSafeStore:
         finally:
             self._refusals.forget_all()
 
+    def close(self) -> Steps[None]:
+        with suppress(Exception):  # What cannot be closed is no use to keep, either.
+            yield StoreCall(self._store.close, self._store.aclose, ())
+
     def _attempt(self, call: StoreCall, now: int) -> Steps[Any]:
         if not self._breaker.lets_through(now):
             return _FAILED
+        its_round = self._breaker.round
         try:
             result = yield call
-        except StoreError as error:
-            self._breaker.failed(error, now)
+        except Exception as error:
+            self._failed(error, now, its_round)
             return _FAILED
         self._breaker.succeeded(now)
         return result
+
+    def _failed(self, error: Exception, now: int, its_round: int) -> None:
+        if isinstance(error, ConfigError):
+            raise error  # The program's mistake, which no wait will mend.
+        self._breaker.failed(error, now, its_round)
 
     def _note(self, outcome: Outcome, ticket: int) -> Tally:
         tally = cast(Tally, outcome)

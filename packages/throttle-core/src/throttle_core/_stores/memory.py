@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from threading import Lock
 
 from .._algorithms.states import expiry_of, is_mark
 from .._config.checks import is_int
 from .._counting.advance import tally_up
 from .._counting.batch import Batch, Outcome
 from .._errors import bad_option
+from .._locks import ProcessLock
 from .._log import log
 
 _SOONEST_SWEEP = 1000
@@ -26,7 +26,7 @@ class MemoryStore:
         if not is_int(max_keys) or max_keys < 1:
             raise bad_option("max_keys", max_keys, "use a whole number, 1 or more")
         self._max_keys = max_keys
-        self._lock = Lock()
+        self._lock = ProcessLock()
         # In order of last use. A state begins with its own expiry, so nothing is kept beside it.
         self._states: dict[str, bytes] = {}
         self._sweep_at = float("-inf")
@@ -36,7 +36,7 @@ class MemoryStore:
         return f"MemoryStore(max_keys={self._max_keys})"
 
     def apply(self, batch: Batch) -> Outcome:
-        with self._lock:
+        with self._lock():
             if batch.now >= self._sweep_at:
                 self._sweep(batch.now)
             states = self._states
@@ -55,17 +55,17 @@ class MemoryStore:
         return outcome
 
     def get(self, keys: Sequence[str], now: int) -> list[bytes | None]:
-        with self._lock:
+        with self._lock():
             states = [self._states.get(key) for key in keys]
         return [state if state and expiry_of(state) > now else None for state in states]
 
     def delete(self, keys: Sequence[str]) -> None:
-        with self._lock:
+        with self._lock():
             for key in keys:
                 self._states.pop(key, None)
 
     def clear(self, prefix: str) -> None:
-        with self._lock:
+        with self._lock():
             self._states = {
                 k: state for k, state in self._states.items() if not k.startswith(prefix)
             }

@@ -14,3 +14,9 @@ def outage_policy(plan: Plan, default: StoreErrorPolicy) -> StoreErrorPolicy:
         if not part.rule.dry_run and (part.changes[-1].amount or part.rule.ban)
     ]
     return max(policies, key=POLICIES_BY_STRICTNESS.index, default="allow")
+
+
+def counted_locally(plan: Plan, default: StoreErrorPolicy) -> Plan:
+    """Without the rules that were told to let requests through."""
+    lenient = [part for part in plan.parts if (part.rule.on_store_error or default) == "allow"]
+    return plan.without({key for part in lenient for key in part.keys})

@@ -6,11 +6,11 @@ stay exact and a request that would fit, such as a cheaper one, is never refused
 
 from collections.abc import Iterable
 from itertools import count
-from threading import Lock
 from typing import NamedTuple
 
 from .._counting.advance import Tally, tally_up
 from .._counting.batch import Batch
+from .._locks import ProcessLock
 
 _FRESH_FOR = 1000
 _MAX_KEYS = 10_000
@@ -25,7 +25,7 @@ class _Entry(NamedTuple):
 
 class RecentRefusals:
     def __init__(self) -> None:
-        self._lock = Lock()
+        self._lock = ProcessLock()
         # Each call takes a ticket before it leaves. A reply that was on its way while its key was
         # reset or refunded holds an older ticket than the entry, and is not believed.
         self.ticket = count(1).__next__
@@ -56,14 +56,14 @@ class RecentRefusals:
             self._keep(key, self.ticket(), _FORGOTTEN, None)
 
     def forget_all(self) -> None:
-        with self._lock:
+        with self._lock():
             self._entries = {}
             self._emptied_at = self.ticket()
 
     def _keep(self, key: str, ticket: int, at: float, state: bytes | None) -> None:
         if len(self._entries) >= _MAX_KEYS:
             self.forget_all()
-        with self._lock:
+        with self._lock():
             entry = self._entries.get(key)
             if ticket > (entry.ticket if entry else self._emptied_at):
                 self._entries[key] = _Entry(ticket, at, state)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from threading import Lock
 from typing import Any, cast
 
 from .._clients.key_functions import OrTheLimiters, Param, is_ready_made
@@ -13,6 +12,7 @@ from .._config.rule_set import Rules
 from .._errors import ConfigError
 from .._http.request import RequestInfo
 from .._limiter import Limiter, engine_of
+from .._locks import ProcessLock
 from .._log import log
 from .._stores.memory import MemoryStore
 from .._wrapping import make_limiter
@@ -38,7 +38,7 @@ class Site(ABC):
         self._engine.rule_set.sites.add(self)
         for rule in self.per_view.rules("per_view") if self.per_view else ():
             self._engine.planner.check(rule)
-        self._lock = Lock()
+        self._lock = ProcessLock()
         self._routes: Sequence[Route] | None = None
         self._owners: dict[str, PlacedLimit] = {}
         self._known: set[PlacedLimit] = set()
@@ -58,7 +58,7 @@ class Site(ABC):
     def routes(self, *, again: bool = False) -> Sequence[Route]:
         """They are checked the first time. A mistake raises `ConfigError`, then and every time."""
         if self._routes is None or again:
-            with self._lock:
+            with self._lock():
                 if self._routes is None or again:
                     self._routes = None
                     self._routes = self._checked(list(self.list_routes()))

@@ -179,9 +179,10 @@ class Visit:
 
     def _deciding(self, plan: Plan, request: Request) -> Steps[Decision]:
         self.site.note_server(request.raw)
-        outer = request.raw.get("throttle.decision")
+        raw = request.raw
+        outer = None if raw.get("throttle.adapter") is self.site else raw.get("throttle.decision")
         self._decision = yield from self._engine.entering(plan, request, self._now(), outer)
-        request.raw["throttle.decision"] = self._decision
+        raw["throttle.decision"], raw["throttle.adapter"] = self._decision, self.site
         return self._decision
 
     def _judged(self, status: int) -> int:

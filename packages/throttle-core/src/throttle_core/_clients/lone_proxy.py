@@ -1,0 +1,39 @@
+"""Notices a proxy that is being counted as one client, so that all its users share a limit."""
+
+from .._http.request import Headers
+from .._log import log
+from .addresses import parse_address
+from .forwarding import entries_reader
+
+_USUAL_HEADERS = ("x-forwarded-for", "x-real-ip", "forwarded")
+_ENOUGH = 4
+
+
+class LoneProxyWatch:
+    """It warns once in all, since any client can send these headers."""
+
+    def __init__(self, header: str) -> None:
+        self.has_warned = False
+        self._header = header
+        self._readers = {name: entries_reader(name) for name in (header, *_USUAL_HEADERS)}
+
+    def look(self, client: str | None, spoken_for: set[str], headers: Headers) -> None:
+        """`spoken_for` is those that this client's earlier requests have named."""
+        for name, read in self._readers.items():
+            entries = read(headers[name]) if name in headers else ()
+            address = parse_address(entries[-1]) if entries else None
+            if address and address[0] != client:
+                spoken_for.add(address[0])
+                if len(spoken_for) >= _ENOUGH and not self.has_warned:
+                    self._warn(client, name)
+                return
+
+    def _warn(self, client: str | None, name: str) -> None:
+        self.has_warned = True
+        log.warning(
+            "Requests from %r name many clients in %s, and all are counted as that one address. "
+            "If it is your proxy, list it in trusted_proxies%s.",
+            client or "unix",
+            name.title(),
+            "" if name == self._header else f', and set forwarded_header="{name.title()}"',
+        )
