@@ -49,9 +49,10 @@ store = os.environ.get("THROTTLE_STORE", "memory://")
 limiter = Throttle(app, limit="600/minute", store=store, on_decision=count).limiter
 
 
-@app.exception_handler(429)
+@app.exception_handler(Refused)
 async def slow_down(request: Request, error: Refused) -> Response:
-    return JSONResponse({"message": "Please slow down.", "wait": error.decision.retry_after}, 429)
+    body = {"message": "Please slow down.", "wait": error.decision.retry_after}
+    return JSONResponse(body, error.status_code)
 
 
 async def current_user(x_api_key: Annotated[str, Header()] = "") -> User | None:

@@ -4,7 +4,7 @@ from secrets import token_hex
 
 import pytest
 
-from throttle_core import Limiter, Rule, bearer, param
+from throttle_core import Limiter, Rule, bearer, param, wrap
 
 from ..support.sites import CLIENT, OTHER
 from ..support.stores import FlakyStore
@@ -248,3 +248,17 @@ def test_an_early_answer_is_counted_by_address_if_the_key_needs_more(make_app, c
     assert app.statuses(3, headers={"X-Early": "1"}) == [418, 418, 429]
     assert caplog.text.count("counted by address") == 1
     assert app.get(user="ann").status == 200
+
+
+def test_one_named_limit_in_two_places_is_charged_once(make_app):
+    app = make_app()
+    app.add("/", app.limit("2/hour", name="a"), app.limit("2/hour", name="a"))
+    assert app.statuses(3) == [200, 200, 429]
+
+
+def test_two_limiters_on_one_store_charge_one_counter_once(open_app, tmp_path):
+    options = {"limit": "2/hour", "store": f"sqlite:///{tmp_path}/limits.db"}
+    app = open_app(Flask, **options)
+    app.add("/")
+    app.served.wsgi_app = wrap(app.served.wsgi_app, clock=app.limiter.clock, **options)
+    assert app.statuses(3) == [200, 200, 429]

@@ -240,6 +240,15 @@ def test_includes_regexes_and_languages(serve, caplog):
     assert "fits none" not in caplog.text
 
 
+def test_a_language_prefix_is_no_way_round_a_rule(serve):
+    serve(
+        *i18n_patterns(path("login/", hello), prefix_default_language=False),
+        middleware=["django.middleware.locale.LocaleMiddleware", OURS],
+        rules=Rule("1/hour", path="/login/"),
+    )
+    assert statuses("/de/login/", "/login/") == [200, 429]
+
+
 def test_a_view_that_a_test_calls_itself_has_its_own_limits(serve):
     serve(limit="1/hour")
     view = limit("2/hour")(hello)

@@ -175,16 +175,16 @@ def test_drfs_handler_words_every_refusal_of_its_views(serve, drf, options, stat
 
 
 def test_a_view_that_skips_drfs_checks_is_still_limited(serve, drf):
-    @limit("1/hour")
+    @limit("1/hour", key=lambda request: request.query_params.get("q"))
     class Lax(drf.APIView):
         def initial(self, request):
             self.format_kwarg = None
 
         def get(self, request):
-            return drf.Response()
+            return drf.Response(status=400)
 
     serve(path("", Lax.as_view()))
-    assert statuses(2) == [200, 429]
+    assert statuses(2) == [400, 429]
 
 
 def test_anonymous_callers_and_users_all_or_none_in_one_call(serve, drf, throttled):
@@ -264,3 +264,38 @@ def test_the_checks_flag_what_drfs_own_would_have_read(serve, drf, throttled):
     ):
         with override_settings(REST_FRAMEWORK={"DEFAULT_THROTTLE_RATES": rates}):
             assert text in problems()["throttle.E002"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"per_view": "1/hour"}, {"rules": Rule("1/h", path="/items/")}]
+)
+def test_a_format_suffix_is_no_way_round_a_limit(serve, drf, options):
+    class Items(drf.ViewSet):
+        def list(self, request, format=None):
+            return drf.Response()
+
+        def finalize_response(self, request, response, **params):
+            assert self.began  # As mixins that log do.
+            return super().finalize_response(request, response, **params)
+
+        def initial(self, request, **params):
+            self.began = True
+            super().initial(request, **params)
+
+    (router := drf.DefaultRouter()).register("items", Items, "items")
+    serve(*router.urls, **options)
+    assert statuses(1, "/items.json") + statuses(1, "/items/") == [200, 429]
+
+
+def test_classes_of_one_scope_may_choose_their_rates_late(serve, drf, throttled):
+    class Burst(drf.UserRateThrottle):
+        def get_rate(self):
+            return "30/min"
+
+    class ByPlan(drf.UserRateThrottle):
+        def get_cache_key(self, request, view):
+            self.num_requests, self.duration = self.parse_rate("2/hour")
+            return super().get_cache_key(request, view)
+
+    serve(throttled("a", Burst, ByPlan, drf.UserRateThrottle))
+    assert statuses(3, "/a") == [200, 200, 429]

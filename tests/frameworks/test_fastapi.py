@@ -313,7 +313,19 @@ def above_the_route(app):
 
 
 def between_two_routes(app):
-    add(app, "/a", limit("1/hour"), app.get("/"))
+    @app.get("/a")
+    @limit("1/hour")
+    @app.get("/")
+    def home():
+        pass
+
+
+def never_awaited_in_a_stream(app):
+    async def chunks(request):
+        yield "hello"
+        charge(request, Rule("1/hour", name="a"))
+
+    app.add_route("/", lambda request: StreamingResponse(chunks(request)))
 
 
 def with_no_depends(app):
@@ -333,6 +345,8 @@ def never_awaited(app):
         (between_two_routes, "put @limit below the route"),
         (with_no_depends, r"write Depends\(limit"),
         (never_awaited, "add `await`"),
+        (never_awaited_in_a_stream, "add `await`"),
+        (lambda app: limit("1/hour")(StaticFiles()), "for what is mounted"),
         (lambda app: limit("1/hour")(APIRouter()), r"dependencies=\[Depends"),
         (lambda app: exempt(APIRouter()), "each endpoint"),
         (lambda app: limit("1/hour")(Item), "no endpoint class"),
@@ -358,3 +372,42 @@ def test_set_up_in_the_lifespan_is_too_late():
         TestClient(FastAPI(lifespan=lifespan)),
     ):
         pass
+
+
+def quota(
+    decision: Annotated[Decision, Depends(limit("2/hour", key=Depends(user_id), when=lambda r: 1))],
+):
+    pass
+
+
+def test_a_limit_in_an_annotation_that_is_text_keeps_its_counter_under_overrides(app):
+    add(app, "/", dependencies=[Depends(quota)])
+    Throttle(app)
+    app.dependency_overrides[print] = print
+    assert statuses(app, "/", "/", "/") == [200, 200, 429]
+
+
+def test_an_overridden_limit_never_has_its_endpoint_run_and_then_refused(app):
+    add(app, "/", dependencies=[Depends(own := limit("9/hour"))])
+    Throttle(app, per_view="1/hour")
+    app.dependency_overrides[own] = lambda: None
+    assert statuses(app, "/", "/") == [200, 200]
+
+
+def test_a_refusal_in_a_task_group_is_a_refusal(app):
+    @app.get("/")
+    async def home(request: Request):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(charge(request, Rule("1/hour", name="a")))
+
+    Throttle(app)
+    assert statuses(app, "/", "/") == [200, 429]
+
+
+def test_the_sites_callbacks_see_the_routes_params(app):
+    @app.get("/items/{id}")
+    def item(id: int):
+        pass
+
+    Throttle(app, limit="1/hour", key=lambda request: request.params.get("id"))
+    assert statuses(app, "/items/7", "/items/8", "/items/07") == [200, 200, 429]

@@ -2,14 +2,15 @@
 
 import asyncio
 import inspect
+from functools import partial
 
 import pytest
-from flask import Blueprint, Flask, Response, stream_with_context
+from flask import Blueprint, Flask, Response, g, request, stream_with_context
 from flask.views import MethodView, View
 from flask_login import LoginManager, UserMixin, current_user, login_required
 from werkzeug.exceptions import HTTPException, TooManyRequests
 
-from throttle_core import ConfigError, Limiter, Rule
+from throttle_core import ConfigError, Limiter, Rule, param
 from throttle_flask import Refused, Throttle, charge, exempt, get_decision, get_limiter, limit
 from throttle_wsgi import ThrottleMiddleware
 
@@ -113,12 +114,13 @@ def test_a_blueprints_limit_counts_each_route_apart_and_covers_nested_ones(app):
 
 def test_a_factory_may_limit_one_blueprint_again_and_again():
     add(api := Blueprint("api", __name__), "/a")
-    for _ in range(3):
+    for allowed in 1, 3, 3, 2:
         app = Flask("shop")
-        limit("2/hour", name="api", key=lambda request: "all")(api)
+        for rate in f"{allowed}/hour", "9/day":
+            limit(rate)(api)
         app.register_blueprint(api)
         Throttle(app)
-        assert statuses(app, "/a", "/a", "/a") == [200, 200, 429]
+        assert statuses(app, *["/a"] * 4).count(200) == allowed
 
 
 def test_a_blueprints_limit_with_no_set_up_is_an_error(app):
@@ -176,14 +178,14 @@ def test_a_class_that_is_limited_after_it_is_routed_is_an_error(app):
         statuses(app, "/")
 
 
-def test_an_async_view_below_login_required_is_limited_by_user(app, store_url, request):
+def test_an_async_view_below_login_required_is_limited_by_user(app, store_url):
     class User(UserMixin):
         def __init__(self, id):
             self.id = id
 
     app.secret_key = "only for tests"
     LoginManager(app).request_loader(lambda r: r.args.get("as") and User(r.args["as"]))
-    throttle = Throttle(app, store=store_url, namespace=f"flask{id(request)}")
+    throttle = Throttle(app, store=store_url, namespace=f"flask{id(app)}")
 
     @app.get("/")
     @login_required
@@ -253,3 +255,86 @@ def test_several_workers_in_memory_draw_one_warning(app, caplog):
     Throttle(app, limit="9/hour")
     statuses(app, "/", "/", environ_overrides={"wsgi.multiprocess": True})
     assert caplog.text.count("each counts alone") == 1
+
+
+def test_a_limit_between_two_routes_is_an_error(app):
+    @app.get("/v2", endpoint="v2")
+    @limit("1/hour")
+    @app.get("/v1")
+    def view():
+        return "hello"
+
+    Throttle(app)
+    with pytest.raises(ConfigError, match="served at /v1 without its limit"):
+        statuses(app, "/v2")
+
+
+def test_keys_from_one_factory_are_different_limits(app):
+    def by(name):
+        return lambda request: request.args.get(name)
+
+    @limit("1/hour", key=by("user"))
+    @limit("1/hour", key=by("org"))
+    class Page(MethodView):
+        def get(self):
+            return "page"
+
+    app.add_url_rule("/", view_func=Page.as_view("page"))
+    app.add_url_rule("/nameless", "nameless", partial(str, "hello"))
+    Throttle(app)
+    assert statuses(app, "/?user=1&org=1", "/?user=1&org=2", "/nameless") == [200, 429, 200]
+
+
+def test_a_method_that_is_decorated_for_each_request(app):
+    decorators = [limit("3/hour"), limit("2/hour")]
+
+    class Resource(View):
+        def dispatch_request(self):
+            return decorators[1](decorators[0](self.get))()
+
+        def get(self):
+            return "hello"
+
+    app.add_url_rule("/", view_func=Resource.as_view("resource"))
+    Throttle(app)
+    assert statuses(app, "/", "/", "/") == [200, 200, 429]
+
+
+def test_a_hooks_limit_leaves_the_sites_check_until_after_all_hooks(app):
+    app.before_request(limit("9/hour")(lambda: None))
+    app.before_request(lambda: setattr(g, "user", request.args["as"]))
+    Throttle(app, rules=Rule("1/hour", key=lambda _: g.user))
+    assert statuses(app, "/?as=a", "/?as=b", "/?as=a") == [404, 404, 429]
+
+
+def test_a_blueprints_limit_counts_what_its_hook_turns_away(app):
+    add(api := Blueprint("api", __name__), "/a")
+    api.before_request(lambda: None if request.args else ("Who?", 401))
+    app.register_blueprint(limit("2/hour")(api))
+    Throttle(app, per_view="1/hour")
+    assert statuses(app, "/a", "/a", "/a", "/a?right") == [401, 401, 429, 429]
+
+
+def test_a_param_that_a_preprocessor_takes_is_still_the_key(app):
+    app.url_value_preprocessor(lambda endpoint, values: values.pop("tenant"))
+    add(app, "/<tenant>", limit("1/hour", key=param("tenant")))
+    Throttle(app)
+    assert statuses(app, "/a", "/b", "/a") == [200, 200, 429]
+
+
+def test_an_error_handler_may_be_limited(app):
+    app.errorhandler(404)(limit("1/hour")(lambda error: ("Gone", 404)))
+    Throttle(app)
+    assert statuses(app, "/", "/") == [404, 429]
+
+
+def test_a_subclass_is_not_exempt_and_a_proxy_is_no_coroutine(app):
+    @exempt
+    class Health(MethodView):
+        def get(self):
+            return "ok"
+
+    LoginManager(app).user_loader(lambda id: None)
+    app.add_url_rule("/", view_func=type("Admin", (Health,), {}).as_view("admin"))
+    Throttle(app, rules=Rule("1/hour", when=lambda _: current_user))
+    assert statuses(app, "/", "/") == [200, 429]

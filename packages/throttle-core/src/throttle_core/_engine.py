@@ -81,8 +81,13 @@ class Engine:
         """A request that a limiter further out may have let in. No counter is charged twice."""
         if outer is None or not outer.allowed or verdict_of(outer, "within").answered:
             return (yield from self.charging(plan, request, now, None))
-        ours = [each for each in receipt_of(outer).verdicts() if each.store is self._fail_safe]
-        plan = plan.without({key for verdict in ours for key in verdict.plan.keys})
+        ours = [
+            each
+            for each in receipt_of(outer).verdicts()
+            if each.store.place == self._fail_safe.place
+        ]
+        charged = {(part.keys, part.compiled.rates) for each in ours for part in each.plan.parts}
+        plan = plan.without(lambda part: (part.keys, part.compiled.rates) in charged)
         if ours and not plan.keys and plan.listed is not Reason.BLOCKED:
             return outer
         return (yield from self.charging(plan, request, now, outer))

@@ -16,7 +16,6 @@ from ._visit import describe, visit_of
 def charge(request: Any, rule: Rules, key: Asked = None, *, cost: int | None = None) -> Decision:
     """`hit`, as part of this request, which is Django's or DRF's. It raises `Refused`."""
     visit = visit_of(request)
-    raise_if_refused(visit.entry(request), request)
     return raise_if_refused(visit.charge(describe(request), rule, key, cost), request)
 
 
@@ -27,7 +26,7 @@ def acharge(
     visit = visit_of(request)
 
     async def charging() -> Decision:
-        if not visit.has_entered or visit.site.calls_the_app(rule):
+        if visit.site.calls_the_app(rule):
             return await sync_to_async(charge)(request, rule, key, cost=cost)
         return raise_if_refused(await visit.acharge(describe(request), rule, key, cost), request)
 
@@ -40,13 +39,11 @@ def get_limiter() -> Limiter:
 
 def get_decision(request: Any) -> Decision:
     """This request's. `settle` reaches a view's limit through it by `rule=`."""
-    visit = visit_of(request)
-    return visit.decision if visit.has_middleware else visit.entry(request)
+    return visit_of(request).decision
 
 
 def check(request: Any, limits: Sequence[PlacedLimit]) -> None:
     visit = visit_of(request)
-    raise_if_refused(visit.entry(request), request)
     raise_if_refused(visit.check(describe(request), limits), request)
 
 
@@ -54,7 +51,7 @@ async def acheck(request: Any, limits: Sequence[PlacedLimit]) -> None:
     """On a thread only if a callback of the app's will run, as it may use the ORM."""
     visit = visit_of(request)
     rules = [*(rule for placed in limits for rule in placed.rules), *visit.per_view_due]
-    if not visit.has_entered or visit.site.calls_the_app(rules):
+    if visit.site.calls_the_app(rules):
         await sync_to_async(check)(request, limits)
     else:
         raise_if_refused(await visit.acheck(describe(request), limits), request)

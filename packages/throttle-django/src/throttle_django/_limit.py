@@ -38,6 +38,8 @@ def exempt(target: _Target) -> _Target:
 
 
 def _put_on(limit: ViewLimit, target: Any) -> Any:
+    if isinstance(target, tuple):
+        raise ConfigError('limit takes no include(): give THROTTLE a Rule with path="/prefix/*"')
     if isinstance(target, type):
         decorate_class(target, limit, partial(_put_on, limit))
         return target

@@ -43,22 +43,22 @@ class ThrottleMiddleware:
     async def _acall(self, request: HttpRequest) -> HttpResponseBase:
         visit = DjangoVisit(request)
         response = await self.get_response(request)
-        if visit.is_due and not visit.site.entering_calls_the_app:
+        if visit.is_due(response.status_code) and not visit.site.entering_calls_the_app:
             await visit.aleave(describe(request), visit.route_of(request))
         if visit.has_more_to_do(response):
             response = await sync_to_async(_leave)(visit, request, response)
         return _adding(response, await visit.afinish(response.status_code))
 
     def process_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
-        decision = visit_of(request).entry(request)
+        visit = visit_of(request)
+        decision = visit.enter(describe(request), visit.route_of(request))
         return None if decision else word(request, decision)
 
     async def _aprocess_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
         visit = visit_of(request)
         if visit.site.entering_calls_the_app:
-            decision = await sync_to_async(visit.entry)(request)
-        else:
-            decision = await visit.aentry(request)
+            return await sync_to_async(ThrottleMiddleware.process_view)(self, request)
+        decision = await visit.aenter(describe(request), visit.route_of(request))
         return None if decision else await sync_to_async(word)(request, decision)
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
@@ -67,14 +67,13 @@ class ThrottleMiddleware:
 
 def _leave(visit: DjangoVisit, request: HttpRequest, answer: HttpResponseBase) -> HttpResponseBase:
     """For a request that was answered before some check of ours."""
-    if visit.is_due:
+    if visit.is_due(answer.status_code):
         visit.leave(describe(request), visit.route_of(request))
     refusal = visit.unworded_refusal
-    if answer.status_code < 400:
-        # DRF's own checks let it through without ours: the view overrides them, or is cached.
-        for limits in visit.take_what_waits():
-            if refusal is None and not (decision := visit.check(describe(request), limits)):
-                refusal = decision
+    if visit.after_drfs_checks and refusal is None and answer.status_code not in (401, 403):
+        from ._rest_framework import check_late  # DRF is optional, and this view is one of its.
+
+        refusal = check_late(visit, request)
     if refusal is None:
         return answer
     cors = [pair for pair in answer.items() if pair[0].lower().startswith("access-control-")]

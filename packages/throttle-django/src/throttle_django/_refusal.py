@@ -41,8 +41,8 @@ def word(request: HttpRequest, decision: Decision) -> HttpResponseBase:
     if match is not None and is_of_drf(class_of(match.func)):
         from ._rest_framework import word_as_drf
 
-        response = word_as_drf(request, match, decision)
-    elif handler := handler_for(refused.status_code, getattr(request, "urlconf", None)):
+        return word_as_drf(request, decision)
+    if handler := handler_for(refused.status_code, getattr(request, "urlconf", None)):
         response = (async_to_sync(handler) if iscoroutinefunction(handler) else handler)(
             request, refused
         )

@@ -1,14 +1,18 @@
 """Refusals in Django REST framework's views. This is imported only once one has been met."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.http import HttpRequest
-from django.urls import ResolverMatch
+from django.http.response import HttpResponseBase
 from rest_framework.exceptions import APIException, Throttled
+from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from throttle_core import Decision
 
 from ._refusal import Refused
+from ._visit import DjangoVisit, describe
 
 
 class RefusedInDrf(Refused, Throttled):
@@ -23,17 +27,37 @@ class RefusedInDrf(Refused, Throttled):
             self.detail = APIException(self.args[0], decision.reason.value).detail
 
 
-def word_as_drf(request: HttpRequest, match: ResolverMatch, decision: Decision) -> Any:
+def word_as_drf(request: HttpRequest, decision: Decision) -> HttpResponseBase:
     """What the view would answer to the refusal, though it was refused before it began."""
-    function: Any = match.func
-    view = function.cls(**function.initkwargs)
-    view.action_map = getattr(function, "actions", {})
-    view.args, view.kwargs, view.headers = match.args, match.kwargs, {}
-    view.request = view.initialize_request(request, *match.args, **match.kwargs)
+    view = _view_of(request)
     view.request.authenticators = ()  # A refused request must not get its password tried.
-    view.request.version = view.request.versioning_scheme = None
-    view.format_kwarg = view.get_format_suffix(**match.kwargs)
     try:
         raise RefusedInDrf(decision)
     except RefusedInDrf as refused:
-        return view.finalize_response(view.request, view.handle_exception(refused))
+        # DRF's own methods: a view's overrides may count on what its `initial` would have set.
+        response = APIView.finalize_response(
+            view, view.request, APIView.handle_exception(view, refused)
+        )
+    if isinstance(response, Response):
+        response.render()
+    return response
+
+
+def check_late(visit: DjangoVisit, request: HttpRequest) -> Decision | None:
+    """For a view that answered without DRF's checks: it is cached, or overrides them."""
+    with suppress(APIException):  # Its credentials are wrong, which skips any limit.
+        for limits in visit.take_what_waits():
+            if not (decision := visit.check(describe(_view_of(request).request), limits)):
+                return decision
+    return None
+
+
+def _view_of(request: HttpRequest) -> Any:
+    match: Any = request.resolver_match
+    view: Any = getattr(match.func, "cls", APIView)(**getattr(match.func, "initkwargs", {}))
+    view.action_map = getattr(match.func, "actions", {})
+    view.args, view.kwargs, view.headers = match.args, match.kwargs, {}
+    view.request = view.initialize_request(request, *match.args, **match.kwargs)
+    view.request.version = view.request.versioning_scheme = None
+    view.format_kwarg = view.get_format_suffix(**match.kwargs)
+    return view

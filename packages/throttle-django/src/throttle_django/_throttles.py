@@ -12,6 +12,7 @@ from rest_framework.settings import api_settings
 from throttle_core import ConfigError, Decision, Reason, Rule
 
 from ._refusal import raise_if_refused
+from ._site import current_site
 from ._visit import describe, visit_of
 
 _Charge = tuple[Rule, str]
@@ -36,8 +37,7 @@ class SimpleRateThrottle(throttling.SimpleRateThrottle):
         return (None, None) if rate is None else _parse(rate)
 
     def get_ident(self, request: Any) -> str:
-        decision = visit_of(request, needs_middleware=False).entry(request)
-        return decision.request.address if decision.request else ""
+        return current_site().address_of(describe(request))
 
     def allow_request(self, request: Any, view: Any) -> bool:
         if (own := self._charge(request, view)) is None:
@@ -47,7 +47,6 @@ class SimpleRateThrottle(throttling.SimpleRateThrottle):
         if own not in decided:
             together = dict.fromkeys([own, *self._others(request, view)])
             charges = [each for each in together if each not in decided]
-            raise_if_refused(visit.entry(request), request)
             keyed = [rule.on(key) for rule, key in charges]
             decision = visit.charge(describe(request), keyed, None, None)
             decided.update(dict.fromkeys(charges, decision))
@@ -65,19 +64,20 @@ class SimpleRateThrottle(throttling.SimpleRateThrottle):
     def wait(self) -> int | None:
         return None if self._decision is None else self._decision.retry_after
 
-    def _rule(self, view: Any) -> Rule | None:
-        if self.rate is None:
-            return None
-        name = self.scope or ""
-        if getattr(type(self), "rate", None) and name in ("", "anon", "user"):
-            # Subclasses that set only a rate must not share the scope's counter.
-            name += f"@{self.rate}"
-        return _rule(name, self.num_requests, self.duration)
+    def _applies_to(self, view: Any) -> bool:
+        return self.rate is not None
+
+    def _rule(self) -> Rule:
+        name, rate = self.scope or "", (self.num_requests, self.duration)
+        if rate != self.parse_rate(self.THROTTLE_RATES.get(name)):
+            # Classes that share a scope and differ in rate must not share a counter.
+            name += f"@{self.num_requests}/{self.duration:.12g}s"
+        return _rule(name, *rate)
 
     def _charge(self, request: Any, view: Any) -> _Charge | None:
-        rule = self._rule(view)
-        self.key = None if rule is None else self.get_cache_key(request, view)
-        return None if rule is None or self.key is None else (rule, self.key)
+        # The key comes first, since a subclass may choose its rate there.
+        self.key = self.get_cache_key(request, view) if self._applies_to(view) else None
+        return None if self.key is None or self.num_requests is None else (self._rule(), self.key)
 
     def _others(self, request: Any, view: Any) -> Iterable[_Charge]:
         """The view's, to charge all or none. One with its own `allow_request` may not want to."""
@@ -106,13 +106,11 @@ class ScopedRateThrottle(SimpleRateThrottle):
     def __init__(self) -> None:
         """Its rate is not known until the view is."""
 
-    def _rule(self, view: Any) -> Rule | None:
+    def _applies_to(self, view: Any) -> bool:
         self.scope = getattr(view, self.scope_attr, None)
-        if not self.scope:
-            return None
-        self.rate = self.get_rate()
+        self.rate = self.get_rate() if self.scope else None
         self.num_requests, self.duration = self.parse_rate(self.rate)
-        return super()._rule(view)
+        return self.rate is not None
 
 
 def throttles_of(view: Any) -> list[type[SimpleRateThrottle]]:
@@ -125,14 +123,15 @@ def throttles_of(view: Any) -> list[type[SimpleRateThrottle]]:
 def rules_of(views: Iterable[Any]) -> list[Rule]:
     try:
         rules = [
-            throttle()._rule(view.cls(**view.initkwargs))
+            throttle._rule()
             for view in views
-            for throttle in throttles_of(view)
-            if throttle.allow_request is SimpleRateThrottle.allow_request
+            for kind in throttles_of(view)
+            if kind.allow_request is SimpleRateThrottle.allow_request
+            if (throttle := kind())._applies_to(view.cls(**view.initkwargs))
         ]
     except ImproperlyConfigured as error:
         raise ConfigError(f"{error}: add it to DEFAULT_THROTTLE_RATES") from None
-    return [rule for rule in dict.fromkeys(rules) if rule is not None]
+    return list(dict.fromkeys(rules))
 
 
 @lru_cache(maxsize=256)

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpRequest
+from django.http.response import HttpResponseBase
 
 from throttle_core import ConfigError, Decision, Request
 from throttle_core.views import PlacedLimit, Route, Visit, describe_request
 
 from ._settings import MIDDLEWARE, has_middleware
 from ._site import DjangoSite, current_site
+from ._urls import aliases_of
 
 _ATTRIBUTE = "_throttle_visit"
-_NO_SITE_LIMITS = Route("", (), exempt=True)
 
 
 class DjangoVisit(Visit):
     site: DjangoSite
 
-    def __init__(self, request: HttpRequest, *, has_middleware: bool = True) -> None:
+    def __init__(self, request: HttpRequest) -> None:
         super().__init__(current_site())
-        self.has_middleware = has_middleware
         self.raised: Decision | None = None
         """The last refusal that was raised. The app may have caught it."""
         self.after_drfs_checks: list[Sequence[PlacedLimit]] = []
@@ -30,28 +30,16 @@ class DjangoVisit(Visit):
         waiting, self.after_drfs_checks = self.after_drfs_checks, []
         return waiting
 
-    def has_more_to_do(self, response: object) -> bool:
+    def has_more_to_do(self, response: HttpResponseBase) -> bool:
         if self.raised is not None and getattr(response, "exception", False):
             self.refusal = self.raised  # DRF has worded it.
-        return self.is_due or bool(self.after_drfs_checks) or self.unworded_refusal is not None
+        is_waiting = self.after_drfs_checks or self.unworded_refusal is not None
+        return bool(is_waiting) or self.is_due(response.status_code)
 
     def route_of(self, request: Any) -> Route | None:
-        if not self.has_middleware:
-            return _NO_SITE_LIMITS
         if request.resolver_match is not None:
             return self.site.route_for(request.resolver_match, request.method)
         return self.site.find_route(describe(request), getattr(request, "urlconf", None))[0]
-
-    def entry(self, request: Any) -> Decision:
-        """The site's check, which is made now if it has not been."""
-        if self.has_entered:
-            return self.decision
-        return self.enter(describe(request), self.route_of(request))
-
-    async def aentry(self, request: Any) -> Decision:
-        if self.has_entered:
-            return self.decision
-        return await self.aenter(describe(request), self.route_of(request))
 
 
 def describe(request: Any) -> Request:
@@ -65,6 +53,7 @@ def describe(request: Any) -> Request:
         query=meta.get("QUERY_STRING", ""),
         raw=getattr(request, "scope", meta),
         params=match.kwargs if match else {},
+        other_paths=aliases_of(request.path_info, match) if match else (),
     )
 
 
@@ -86,4 +75,4 @@ def visit_of(request: object, *, needs_middleware: bool = True) -> DjangoVisit:
         return visit
     if needs_middleware and not has_middleware():
         raise ConfigError(f"a view has a limit that needs {MIDDLEWARE!r}: add it to MIDDLEWARE")
-    return DjangoVisit(plain, has_middleware=False)
+    return DjangoVisit(plain)

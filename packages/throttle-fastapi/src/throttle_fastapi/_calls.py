@@ -9,7 +9,7 @@ from throttle_core import Decision, Limiter
 from throttle_core.views import Asked, PlacedLimit, Rules
 
 from ._refusal import raise_if_refused
-from ._visit import FastAPIVisit, visit_of
+from ._visit import visit_of
 
 
 def charge(
@@ -19,7 +19,6 @@ def charge(
     visit = visit_of(request)
 
     async def charging() -> Decision:
-        await _enter_early(visit, request)
         decision = await visit.acharge(visit.describe(request), rule, key, cost)
         return raise_if_refused(decision, request)
 
@@ -37,12 +36,4 @@ def get_decision(request: HTTPConnection) -> Decision:
 
 async def check(connection: HTTPConnection, limits: Sequence[PlacedLimit]) -> Decision:
     visit = visit_of(connection)
-    await _enter_early(visit, connection)
     return raise_if_refused(await visit.acheck(visit.describe(connection), limits), connection)
-
-
-async def _enter_early(visit: FastAPIVisit, connection: HTTPConnection) -> None:
-    """For a call from middleware, which comes before the site's own check."""
-    if not visit.has_entered:
-        route = visit.site.serving(connection.scope, visit.root_path)
-        raise_if_refused(await visit.aenter(visit.describe(connection), route), connection)

@@ -44,7 +44,13 @@ class SiteCheck:
             connection = _connection(scope, receive, send)
             route = entry.route_for(scope.get("method", "GET")) if entry else None
             raise_if_refused(await visit.aenter(visit.describe(connection), route), connection)
-        await self.app(scope, receive, send)
+        try:
+            await self.app(scope, receive, send)
+        except ExceptionGroup as group:
+            refusals, others = group.split(Refused)
+            if others or not refusals:
+                raise
+            raise _first_in(refusals) from None  # A task group has wrapped it.
 
 
 @dataclass
@@ -78,7 +84,7 @@ class Headers:
 
         async def send_with_headers(message: Message) -> None:
             if not visit.has_answered and message["type"] in _STARTS:
-                ours = await visit.afinish(message.get("status", _STARTS[message["type"]]))
+                ours = await visit.afinish(_status_in(message))
                 visit.has_answered = True
                 if message["type"] != "websocket.close":
                     message = _adding(message, [(n.lower().encode(), v.encode()) for n, v in ours])
@@ -86,8 +92,9 @@ class Headers:
 
         async def send_unless_refused(message: Message) -> None:
             nonlocal is_replaced
-            if visit.is_due and not visit.has_answered and message["type"] in _STARTS:
-                route = self.site.serving(scope, visit.root_path)
+            is_start = not visit.has_answered and message["type"] in _STARTS
+            if is_start and visit.is_due(_status_in(message)):
+                route = visit.route_of(scope)
                 await visit.aleave(visit.describe(_connection(scope, receive, send)), route)
                 if (refusal := visit.unworded_refusal) is not None:
                     is_replaced = True
@@ -101,6 +108,7 @@ class Headers:
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
             await visit.afinish(500)
             raise
+        visit.check_awaited()  # A stream or a WebSocket may have charged since it began.
 
 
 async def _refuse(decision: Decision, scope: Scope, receive: Receive, send: Send) -> None:
@@ -109,6 +117,14 @@ async def _refuse(decision: Decision, scope: Scope, receive: Receive, send: Send
         await send({"type": "websocket.close", "code": POLICY_VIOLATION})
     elif (response := await word(connection, Refused(decision))) is not None:
         await response(scope, receive, send)
+
+
+def _first_in(error: Exception) -> Exception:
+    return _first_in(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
+def _status_in(message: Message) -> int:
+    return int(message.get("status", _STARTS[message["type"]]))
 
 
 def _keeping_cors_of(answer: Message, send: Send) -> Send:

@@ -1,8 +1,9 @@
 """`limit`, which is both a decorator and a dependency, and `exempt`."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from functools import partial, wraps
 from inspect import Parameter, Signature
 from typing import Any, TypeVar, Unpack
 
@@ -18,6 +19,7 @@ from ._calls import check
 from ._visit import visit_of
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
+_IN_ANNOTATIONS: dict[object, list["Limit"]] = {}
 
 
 def limit(*rates_or_rules: Rates, **options: Unpack[LimitOptions]) -> "Limit":
@@ -25,7 +27,15 @@ def limit(*rates_or_rules: Rates, **options: Unpack[LimitOptions]) -> "Limit":
 
     `key`, `cost` and the rates may each be a `Depends(...)`.
     """
-    return Limit(_EndpointLimit(rates_or_rules, options))
+    made, caller = Limit(_EndpointLimit(rates_or_rules, options)), sys._getframe(1)
+    if (caller.f_code.co_filename, caller.f_code.co_name) != ("<string>", "<module>"):
+        return made
+    # An annotation that is text is evaluated again and again: for every request, once there is an
+    # override. Were each result a new limit, each request would have a counter of its own.
+    earlier = _IN_ANNOTATIONS.setdefault((caller.f_code, caller.f_lasti), [])
+    if not (same := [each for each in earlier if each.view_limit.is_written_like(made.view_limit)]):
+        earlier.append(made)
+    return same[0] if same else made
 
 
 def exempt(target: _Target) -> _Target:
@@ -41,6 +51,10 @@ class _Injected:
     def __init__(self, depends: params.Depends) -> None:
         self.depends = depends
         self.__name__ = f"Depends({getattr(depends.dependency, '__name__', '...')})"
+
+    @property
+    def written_as(self) -> object:
+        return self.depends.dependency
 
     def __call__(self, request: Request) -> Any:
         return request.raw["throttle.injected"][self]
@@ -95,6 +109,11 @@ class Limit:
             raise ConfigError(
                 "give a router or an app its limit as dependencies=[Depends(limit(...))]"
             )
+        if not (inspect.isroutine(target) or isinstance(target, type | partial)):
+            raise ConfigError(
+                f"limit takes no {type(target).__name__}: for what is mounted, give Throttle "
+                'rules=[Rule("60/minute", path="/prefix/*")]'
+            )
         if not isinstance(target, type):
             return decorate(target, PlacedLimit.on(inspect.unwrap(target), self.view_limit), _wrap)
         if not issubclass(target, HTTPEndpoint | WebSocketEndpoint):
@@ -113,7 +132,11 @@ def _wrap(view: Callable[..., Any], limits: Sequence[PlacedLimit]) -> Any:
         """Starlette's own routes and endpoint classes run no dependencies."""
         if kwargs.pop(name, ...) is not ...:
             return None
-        for each in args:
+        for each in (*args, *kwargs.values()):
+            if (
+                isinstance(each, dict) and "throttle.visits" in each
+            ):  # A bare ASGI function's scope.
+                each = HTTPConnection(each)
             if isinstance(each, HTTPEndpoint | WebSocketEndpoint) and len(args) == 1:
                 each = HTTPConnection(each.scope)
             if isinstance(each, HTTPConnection) and limits[0].limit.stands_alone:

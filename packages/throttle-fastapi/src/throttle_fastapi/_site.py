@@ -1,6 +1,7 @@
 """A FastAPI app's routes and their limits."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from http import HTTPMethod
 from typing import Any
 
@@ -18,8 +19,6 @@ from ._visit import Params
 
 
 class FastAPISite(Site):
-    may_serve_a_view_bare = False  # It is a limit between two route decorators.
-
     def __init__(
         self,
         app: FastAPI,
@@ -58,9 +57,8 @@ class FastAPISite(Site):
             entry = search(self.entries, scope, into_apps=False)[0]
         return entry
 
-    def serving(self, scope: Scope, root_path: str) -> Route | None:
-        entry, _ = search(self.entries, {**scope, "root_path": root_path}, into_apps=True)
-        return entry.route_for(scope.get("method", "GET")) if entry else None
+    def search_all(self, scope: Scope, root_path: str) -> tuple[Entry | None, Scope]:
+        return search(self.entries, {**scope, "root_path": root_path}, into_apps=True)
 
     def find_route(self, request: RequestInfo) -> tuple[Route | None, Mapping[str, Any]]:
         self.keep_current()
@@ -74,8 +72,7 @@ class FastAPISite(Site):
             }
             entry, found = search(self.entries, scope, into_apps=True)
             if entry is not None:
-                params = Params(found["path_params"], self.fields_of(found.get("endpoint")))
-                return entry.route_for(request.method), params
+                return entry.route_for(request.method), Params(self, partial(dict, found))
         return None, {}
 
     def fields_of(self, endpoint: object) -> Mapping[str, Any]:

@@ -1,13 +1,14 @@
 """One request or WebSocket, as throttle sees it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
 from throttle_core import ConfigError, Request
-from throttle_core.views import Visit, describe_request
+from throttle_core.views import Route, Visit, describe_request
 
 if TYPE_CHECKING:
     from ._routes import Entry
@@ -40,27 +41,44 @@ class FastAPIVisit(Visit):
             peer=client[0] if client else None,
             query=scope.get("query_string", b"").decode("latin-1"),
             raw=scope,
-            params=Params(scope.get("path_params", {}), self.site.fields_of(scope.get("endpoint"))),
+            params=Params(
+                self.site, (lambda: scope) if self.has_entered else partial(self._find, scope)
+            ),
         )
+
+    def route_of(self, scope: Scope) -> Route | None:
+        entry, _ = self.site.search_all(scope, self.root_path)
+        return entry.route_for(scope.get("method", "GET")) if entry else None
+
+    def _find(self, scope: Scope) -> Scope:
+        return self.site.search_all(scope, self.root_path)[1]
 
 
 class Params(Mapping[str, Any]):
     """As the endpoint's annotations convert them: with `id: int`, 7, 007 and +7 are one item."""
 
-    def __init__(self, texts: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
-        self._texts = texts
-        self._fields = fields
+    def __init__(self, site: "FastAPISite", routed_scope: Callable[[], Scope]) -> None:
+        self._site = site
+        self._routed_scope = routed_scope
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        scope = self._routed_scope()
+        values = dict(scope.get("path_params", {}))
+        for name, field in self._site.fields_of(scope.get("endpoint")).items():
+            if name in values:
+                value, errors = field.validate(values[name])
+                values[name] = values[name] if errors else value
+        return values
 
     def __getitem__(self, name: str) -> Any:
-        text = self._texts[name]
-        value, errors = self._fields[name].validate(text) if name in self._fields else (text, None)
-        return text if errors else value
+        return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._texts)
+        return iter(self._values)
 
     def __len__(self) -> int:
-        return len(self._texts)
+        return len(self._values)
 
 
 def visits_in(scope: Scope) -> Sequence[FastAPIVisit]:

@@ -1,11 +1,13 @@
 """What view modules import. None of it needs the app or the extension object."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeVar, Unpack
+from weakref import WeakKeyDictionary
 
-from flask import Blueprint, Flask, current_app, request_started
+from flask import Blueprint, Flask, current_app, has_request_context
 
 from throttle_core import ConfigError, Decision, Limiter
 from throttle_core.views import (
@@ -21,11 +23,12 @@ from throttle_core.views import (
     mark_exempt,
 )
 
+from ._blueprints import add_limit
 from ._refusal import raise_if_refused
-from ._site import limits_of
 from ._visit import current_visit, site_of
 
 _Target = TypeVar("_Target", bound=Callable[..., Any] | Blueprint)
+_ON_METHODS = WeakKeyDictionary[type, dict[str, dict[ViewLimit, PlacedLimit]]]()
 
 
 def limit(*rates_or_rules: Rates, **options: Unpack[LimitOptions]) -> Callable[[_Target], _Target]:
@@ -42,7 +45,6 @@ def exempt(target: _Target) -> _Target:
 def charge(rule: Rules, key: Asked = None, *, cost: int | None = None) -> Decision:
     """`hit`, as part of this request. It raises `Refused`."""
     visit = current_visit()
-    raise_if_refused(visit.entry())
     return raise_if_refused(visit.charge(visit.request, rule, key, cost))
 
 
@@ -52,17 +54,20 @@ def get_limiter() -> Limiter:
 
 def get_decision() -> Decision:
     """This request's. `settle` reaches a view's limit through it by `rule=`."""
-    visit = current_visit()
-    visit.entry()
-    return visit.decision
+    return current_visit().decision
 
 
 def _put_on(limit: ViewLimit, target: Any) -> Any:
     _refuse_the_app(target, "limit")
     if isinstance(target, Blueprint):
-        _put_on_blueprint(limit, target)
+        caller = sys._getframe(1)
+        add_limit(target, limit, (caller.f_code, caller.f_lineno), site_of)
     elif isinstance(target, type):
         decorate_class(target, limit, partial(_put_on, limit))
+    elif has_request_context() and inspect.ismethod(
+        method := inspect.unwrap(target, stop=inspect.ismethod)
+    ):
+        return wraps(target)(_checking(target, [_place_on_method(limit, method)]))
     else:
         cls = getattr(target, "view_class", None)
         limits_on(target, owner=cls)
@@ -73,22 +78,20 @@ def _put_on(limit: ViewLimit, target: Any) -> Any:
     return target
 
 
-def _put_on_blueprint(limit: ViewLimit, blueprint: Blueprint) -> None:
-    def need_set_up(app: Flask, **_: object) -> None:
-        if blueprint in app.blueprints.values():
-            site_of(app)
-
-    # An app factory puts the same limit on the same blueprint each time that it runs.
-    if not any(limit.is_written_like(earlier) for earlier in limits_of(blueprint)):
-        limits_of(blueprint).append(limit)
-    # The signal holds it weakly, so it goes when the blueprint does.
-    vars(blueprint)["_throttle_guard"] = request_started.connect(need_set_up)
+def _place_on_method(limit: ViewLimit, method: Any) -> PlacedLimit:
+    """The `method_decorators` of Flask-RESTful and Flask-RESTX are applied for each request."""
+    cls = type(method.__self__)
+    earlier = _ON_METHODS.setdefault(cls, {}).setdefault(method.__name__, {})
+    if limit not in earlier:
+        name = f"{cls.__module__}.{cls.__qualname__}.{method.__name__}"
+        taken = sum(each.limit.unnamed for each in (*limits_on(method), *earlier.values()))
+        earlier.setdefault(limit, PlacedLimit(limit, name, method.__func__, taken + 1))
+    return earlier[limit]
 
 
 def _checking(view: Callable[..., Any], limits: Sequence[PlacedLimit]) -> Callable[..., Any]:
     def check() -> None:
         visit = current_visit()
-        raise_if_refused(visit.entry())
         raise_if_refused(visit.check(visit.request, limits))
 
     def limited(*args: Any, **kwargs: Any) -> Any:

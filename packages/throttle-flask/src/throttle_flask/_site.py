@@ -7,7 +7,9 @@ from flask import Flask
 from werkzeug.exceptions import HTTPException
 
 from throttle_core import ConfigError, RequestInfo
-from throttle_core.views import PlacedLimit, Route, Site, ViewLimit, is_exempt, limits_on
+from throttle_core.views import Route, Site, is_exempt, limits_on
+
+from ._blueprints import limits_of
 
 EXTENSION = "throttle"
 _PREFIX = "THROTTLE_"
@@ -47,7 +49,8 @@ class FlaskSite(Site):
     def _describe(self, endpoint: str, paths: list[str]) -> dict[str, Route]:
         """A route for each method that has a function of its own, and under "" for the rest."""
         app, view = self._app, self._app.view_functions[endpoint]
-        if view.__name__ == "send_static_file" or (endpoint == "static" and app.has_static_folder):
+        is_blueprints_static = getattr(view, "__name__", "") == "send_static_file"
+        if is_blueprints_static or (endpoint == "static" and app.has_static_folder):
             return {"": Route(endpoint, paths, exempt=True)}
         parts = endpoint.split(".")
         names = [".".join(parts[:length]) for length in range(1, len(parts))]
@@ -55,7 +58,7 @@ class FlaskSite(Site):
         of_blueprints = [
             placed
             for name, blueprint in blueprints.items()
-            for placed in _place(blueprint, f"{endpoint}@{name}")
+            for placed in limits_of(blueprint, f"{endpoint}@{name}")
         ]
         cls = getattr(view, "view_class", None)
         handlers = {"": None} | {
@@ -89,19 +92,6 @@ class FlaskSite(Site):
             self.warn(
                 "The RATELIMIT_* settings are Flask-Limiter's, and throttle reads THROTTLE_*."
             )
-
-
-def limits_of(blueprint: object) -> list[ViewLimit]:
-    """Kept on the blueprint, since a hook cannot be added to one that is registered."""
-    limits: list[ViewLimit] = vars(blueprint).setdefault("_throttle_limits", [])
-    return limits
-
-
-def _place(blueprint: object, name: str) -> Iterator[PlacedLimit]:
-    first = 1
-    for limit in limits_of(blueprint):
-        yield PlacedLimit(limit, name, blueprint, first)
-        first += limit.unnamed
 
 
 def _methods_of(cls: type | None) -> list[str]:

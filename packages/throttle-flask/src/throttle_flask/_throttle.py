@@ -46,6 +46,7 @@ class Throttle:
         # Not hooks, whose order would depend on when the app's own were added.
         app.preprocess_request = _wording_refusals(app.preprocess_request)  # type: ignore[method-assign]
         app.dispatch_request = _wording_refusals(_checked_first(app.dispatch_request))  # type: ignore[method-assign]
+        app.handle_user_exception = _wording_refusals(app.handle_user_exception)  # type: ignore[method-assign]
         app.process_response = _with_headers(app.process_response)  # type: ignore[method-assign]
         app.teardown_request(_finish_after_an_error)
 
@@ -62,7 +63,8 @@ class Throttle:
 def _checked_first(dispatch: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(dispatch)
     def checked(*args: Any) -> Any:
-        raise_if_refused(current_visit().entry())
+        visit = current_visit()
+        raise_if_refused(visit.enter(visit.request, visit.route))
         return dispatch(*args)
 
     return checked
@@ -71,10 +73,11 @@ def _checked_first(dispatch: Callable[..., Any]) -> Callable[..., Any]:
 def _wording_refusals(step: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(step)
     def wording(*args: Any) -> Any:
+        visit = current_visit()
         try:
             return step(*args)
         except Refused as refused:
-            current_visit().refusal = refused.decision
+            visit.refusal = refused.decision
             return word(refused)
 
     return wording
@@ -85,7 +88,7 @@ def _with_headers(process: Callable[..., Response]) -> Callable[..., Response]:
     def with_headers(*args: Any) -> Response:
         *context, response = args
         visit = current_visit()
-        if visit.is_due:
+        if visit.is_due(response.status_code):
             visit.leave(visit.request, visit.route)
         if (refusal := visit.unworded_refusal) is not None:
             visit.refusal = refusal

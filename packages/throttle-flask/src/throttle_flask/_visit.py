@@ -1,10 +1,11 @@
 """The request that Flask is serving, as throttle sees it."""
 
+from collections import ChainMap
 from typing import Any
 
 from flask import Flask, current_app, request
 
-from throttle_core import ConfigError, Decision, Request
+from throttle_core import ConfigError, Request
 from throttle_core.views import Route, Visit, describe_request
 
 from ._site import EXTENSION, FlaskSite
@@ -16,7 +17,6 @@ class FlaskVisit(Visit):
     def __init__(self, site: FlaskSite) -> None:
         super().__init__(site)
         self._native = native = request._get_current_object()  # type: ignore[attr-defined]
-        self._entry: Decision | None = None
         self.request: Request = describe_request(
             native,
             method=native.method,
@@ -24,20 +24,13 @@ class FlaskVisit(Visit):
             peer=native.remote_addr,
             query=native.environ.get("QUERY_STRING", ""),
             raw=native.environ,
-            params=native.view_args or {},
+            # A copy too, since a `url_value_preprocessor` takes values out.
+            params=ChainMap(native.view_args or {}, dict(native.view_args or {})),
         )
 
     @property
     def route(self) -> Route | None:
         return self.site.route_for(self._native.endpoint, self._native.method)
-
-    def entry(self) -> Decision:
-        """The site's check, which is made now if a hook of the app's asks before the view."""
-        if self._entry is None:
-            self._entry = (
-                self.decision if self.has_entered else self.enter(self.request, self.route)
-            )
-        return self._entry
 
 
 def site_of(app: Flask) -> FlaskSite:

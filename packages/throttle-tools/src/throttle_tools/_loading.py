@@ -45,7 +45,9 @@ def load_app(reference: str) -> App:
         inner.append(getattr(found, "application_mapping", {}).get("http"))  # Django Channels
         if (found := next(filter(None, inner), None)) is None:
             break
-    raise ClickException(f"{reference} is not a Limiter, or an app that throttle is set up on")
+    raise ClickException(
+        f"{reference} is not a Limiter, or an app that throttle is set up on; for a factory, add ()"
+    )
 
 
 def load_rule(reference: str, app: App) -> Rule:

@@ -59,7 +59,9 @@ def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
     _show(decision)
     if decision and all(quota.remaining == quota.limit for quota in decision.quotas):
         by_address = rule in limiter.rules and not limiter.options["key"]
-        may_be_address = isinstance(key, tuple) and not (rule.key or by_address)
+        may_be_address = (
+            isinstance(key, tuple) and len(key) == 1 and not (by_address and not rule.key)
+        )
         hint = " If it is an address, add --address." if may_be_address else ""
         say()
         say(f"Nothing is counted for this key.{hint}", "yellow")

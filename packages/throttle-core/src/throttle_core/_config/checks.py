@@ -72,7 +72,8 @@ def optional_callback(option: str, value: _Callback | None, *parameters: str) ->
 
 def not_awaitable(source: str, result: object) -> None:
     """Refuse what `lambda r: some_async_function(r)` returns: it is truthy, and never ran."""
-    if inspect.isawaitable(result):
+    # A proxy such as Flask's current_user has every special method, and claims another class.
+    if inspect.isawaitable(result) and result.__class__ is type(result):
         if inspect.iscoroutine(result):
             result.close()
         raise ConfigError(

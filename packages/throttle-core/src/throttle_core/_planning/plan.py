@@ -1,6 +1,6 @@
 """A plan: all that is known of a request before the store is asked."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,12 +55,11 @@ class Plan:
         self.client = caller.client
         self.request = caller.request
 
-    def without(self, keys: Container[str]) -> "Plan":
-        """A copy, less the rules that charge these keys."""
+    def without(self, is_left_out: Callable[[Part], bool]) -> "Plan":
         plan = Plan(self.caller)
         plan.listed, plan.named = self.listed, self.rules()
         for part in self.parts:
-            if part.keys[-1] not in keys:
+            if not is_left_out(part):
                 plan.add(part.compiled, part.identity)
         return plan
 

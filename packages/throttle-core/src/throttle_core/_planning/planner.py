@@ -31,6 +31,7 @@ class Planner:
         self._rule_set = rule_set
         self._keys = keys
         self._identities = Identities(options, rule_set)
+        self.clients = self._identities.clients
         lists = [
             RequestList("safelist", options["safelist"], Reason.SAFELISTED),
             RequestList("blocklist", options["blocklist"], Reason.BLOCKED),
@@ -49,7 +50,7 @@ class Planner:
         self._compiler.check(rule)
 
     def for_request(self, info: RequestInfo, cost: int | None = None) -> Plan:
-        client = self._identities.clients.of(info)
+        client = self.clients.of(info)
         if not self.enabled:
             return Plan(Caller(client, None))
         route = self._routes.of(info)
@@ -102,9 +103,12 @@ class Planner:
     def without_callbacks(self, info: RequestInfo, more: Sequence[Rule], only_these: bool) -> Plan:
         """By address, under those rules and list entries that ask nothing of the app."""
         route = self._routes.of(info)
-        matched = [*(() if only_these else route.rules), *((rule, False) for rule in more)]
+        matched = [
+            *(() if only_these else route.rules),
+            *((rule, False) for rule in more if takes_method(rule, info.method)),
+        ]
         plain = tuple((rule, as_sent) for rule, as_sent in matched if not has_callbacks(rule))
-        caller = Caller(self._identities.clients.of(info), None)
+        caller = Caller(self.clients.of(info), None)
         return self._plan_route(replace(route, rules=plain), caller, None)
 
     def stored_of(self, rules: Rules, key: Asked) -> tuple[list[str], list[str]]:

@@ -19,6 +19,8 @@ _FAILED: Any = object()
 class FailSafeStore:
     def __init__(self, store: Store, store_url: str) -> None:
         self._store = store
+        self.place = store_url if store_url and not isinstance(store, MemoryStore) else id(store)
+        """It is the same for two limiters whose keys name the same counters."""
         self._breaker = Breaker(store_url)
         self._refusals = RecentRefusals()
         self._local = MemoryStore()

@@ -18,5 +18,4 @@ def outage_policy(plan: Plan, default: StoreErrorPolicy) -> StoreErrorPolicy:
 
 def counted_locally(plan: Plan, default: StoreErrorPolicy) -> Plan:
     """Without the rules that were told to let requests through."""
-    lenient = [part for part in plan.parts if (part.rule.on_store_error or default) == "allow"]
-    return plan.without({key for part in lenient for key in part.keys})
+    return plan.without(lambda part: (part.rule.on_store_error or default) == "allow")

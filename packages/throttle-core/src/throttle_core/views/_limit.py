@@ -1,10 +1,11 @@
 """The arguments of one `limit(...)`, checked where it is written and named where it is used."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import tzinfo
 from typing import Any, TypedDict
 
-from .._clients.key_functions import KeyFunction, OrTheLimiters, everyone, key_option
+from .._clients.key_functions import KeyFunction, OrTheLimiters, Param, everyone, key_option
 from .._config import checks
 from .._config.rates import Duration, bare_number
 from .._config.rule import Limit, Rule, parsed
@@ -86,6 +87,13 @@ def _as_one(rates: list[Any]) -> Limit:
 
 
 def _comparable(argument: object) -> object:
-    if isinstance(argument, OrTheLimiters):
-        argument = argument.key
-    return getattr(argument, "__code__", argument), getattr(argument, "__name__", None)
+    argument = argument.key if isinstance(argument, OrTheLimiters) else argument
+    argument = getattr(argument, "written_as", argument)
+    if isinstance(argument, Rule):
+        return [_comparable(value) for name, value in vars(argument).items() if name[0] != "_"]
+    if isinstance(argument, Param):
+        return argument.__name__
+    if not inspect.isfunction(argument):
+        return argument
+    # Two functions that one factory made differ only in what they have captured.
+    return argument.__code__, argument.__defaults__, argument.__closure__

@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, update_wrapper
-from itertools import count
+from itertools import count, islice
+from traceback import walk_stack
 from typing import Any, NamedTuple, TypeVar
 
 from .._config.rule import Rule
@@ -22,6 +23,7 @@ _LAYER = "_throttle_layer"
 _ABOVE = "_throttle_above"
 _ON_CLASS = "_throttle_class_limits"
 _EXEMPT = "_throttle_exempt"
+_DEEPEST_DECORATOR = 8
 _next_serial = count().__next__
 
 
@@ -35,6 +37,8 @@ class PlacedLimit:
     """What it is named after. Two limits of one name and subject are one view at several URLs."""
     first: int = 1
     is_served: bool = False
+    is_written_above: bool = False
+    """It was put there with @, so nobody meant to serve the function without it."""
     serial: int = field(default_factory=_next_serial)
 
     @classmethod
@@ -83,6 +87,7 @@ def decorate(
         below: Any = view
         while inspect.isfunction(below):
             vars(below)[_ABOVE] = below, placed
+            placed.is_written_above = _is_being_defined(below)
             below = getattr(below, "__wrapped__", None)
     return wrapper
 
@@ -131,7 +136,18 @@ def mark_exempt(target: _Marked) -> _Marked:
 
 
 def is_exempt(*targets: object) -> bool:
-    return any(getattr(target, _EXEMPT, None) is True for target in targets)
+    """A class's exemption is not inherited: nobody who adds a subclass would think of it."""
+    return any(_EXEMPT in getattr(target, "__dict__", ()) for target in targets)
+
+
+def _is_being_defined(function: Any) -> bool:
+    """Whether some caller stands on one of this function's decorator lines."""
+    code = function.__code__
+    last = max(line or 0 for _, _, line in code.co_lines())
+    return any(
+        code in frame.f_code.co_consts and code.co_firstlineno <= line <= last
+        for frame, line in islice(walk_stack(inspect.currentframe()), _DEEPEST_DECORATOR)
+    )
 
 
 def _number(limits: Sequence[PlacedLimit]) -> None:

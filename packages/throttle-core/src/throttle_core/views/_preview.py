@@ -43,6 +43,8 @@ async def preview(site: Site, info: RequestInfo, limiter: Limiter) -> Preview:
         except Exception:
             passed_over.append(f"rule {rule.name!r}")
 
+    if route and route.other_limits:
+        passed_over.append(route.other_limits)
     own = route.rules() if route else []
     for rule in own:
         add(rule)

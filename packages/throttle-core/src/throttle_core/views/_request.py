@@ -33,8 +33,19 @@ def describe_request(
     query: str,
     raw: Any,
     params: Mapping[str, Any],
+    other_paths: tuple[str, ...] = (),
 ) -> Request:
     """`native.headers` must ignore letter case. They are read only if something asks for one."""
     peer = None if peer in ("", "localhost") else peer  # How WSGI servers name a unix socket.
     headers = _NativeHeaders(native)
-    return Request(method, path or "/", peer, headers, query, raw, params=params, native=native)
+    return Request(
+        method,
+        path or "/",
+        peer,
+        headers,
+        query,
+        raw,
+        other_paths=other_paths,
+        params=params,
+        native=native,
+    )

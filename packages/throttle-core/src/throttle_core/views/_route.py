@@ -30,6 +30,8 @@ class Route:
     """The function that is served, where a route decorator may have taken it too soon."""
     other_params: Collection[str] = ()
     """Arguments that the view is given besides the placeholders."""
+    other_limits: str = ""
+    """What else limits it, of which only the framework can tell."""
 
     def rules(self) -> list[Rule]:
         return [rule for placed in (*self.group_limits, *self.limits) for rule in placed.rules]

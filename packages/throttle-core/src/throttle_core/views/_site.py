@@ -24,9 +24,6 @@ from ._route import Route, fits, nearest
 class Site(ABC):
     """A framework package subclasses this. `options` are `Limiter`'s, `limiter` and `per_view`."""
 
-    may_serve_a_view_bare = True
-    """Whether one function may be served both with a limit and without, at different URLs."""
-
     def __init__(self, options: Mapping[str, Any]) -> None:
         no_unknown_options(options, ["limiter", "per_view", *LimiterOptions.__annotations__])
         options = dict(options)
@@ -78,6 +75,10 @@ class Site(ABC):
         of_site = () if route.exempt else self.limiter.rules
         rules = [*of_site, *self.per_view_rules(route), *route.rules()]
         return any(not rule.dry_run and route.is_matched_by(rule, method) for rule in rules)
+
+    def address_of(self, request: RequestInfo) -> str:
+        """The client as it is counted."""
+        return self._engine.planner.clients.of(request).address
 
     def calls_the_app(self, rules: Rules) -> bool:
         """Whether checking these rules runs a callback of the app's, which may block."""
@@ -140,12 +141,10 @@ class Site(ABC):
 
     def _refuse_a_bare_view(self, route: Route) -> None:
         placed = limit_left_out(route.view)
-        if placed and not (
-            placed.is_served and (self.may_serve_a_view_bare or placed not in self._known)
-        ):
+        if placed and (placed.is_written_above or not placed.is_served):
             raise ConfigError(
                 f"{placed.name} is served at {route.paths[0]} without its limit, which was added "
-                "after the route: put @limit below the route's decorator"
+                "after the route: put @limit below the route's decorator, on the very view"
             )
 
     def _warn_of_stray_paths(self, rule: Rule, paths: list[str]) -> None:

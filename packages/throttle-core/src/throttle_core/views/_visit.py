@@ -40,6 +40,7 @@ class Visit:
         self._unworded: Decision | None = None
         self.per_view_due: Sequence[Rule] = ()
         self._may_replace_it: list[Rule] = []
+        self._checked: dict[str, PlacedLimit] = {}
         self._to_await: list[Coroutine[Any, Any, Any]] = []
 
     @property
@@ -49,10 +50,10 @@ class Visit:
             raise ConfigError("this request has not been checked yet: ask from inside the view")
         return self._decision
 
-    @property
-    def is_due(self) -> bool:
-        """Whether `leave` has anything to charge."""
-        return not self.has_entered or (bool(self.per_view_due) and self.refusal is None)
+    def is_due(self, status: int) -> bool:
+        """Whether `leave` has anything to charge, of a request that is answered with this."""
+        fell_short = bool(self.per_view_due) and status >= 300 and self.refusal is None
+        return fell_short or not self.has_entered
 
     @property
     def unworded_refusal(self) -> Decision | None:
@@ -105,6 +106,13 @@ class Visit:
         self._to_await = [*filter(_has_not_run, self._to_await), call]
         return call
 
+    def check_awaited(self) -> None:
+        forgotten, self._to_await = [*filter(_has_not_run, self._to_await)], []
+        for call in forgotten:
+            call.close()
+        if forgotten:
+            raise ConfigError("a charge was never awaited, so it limited nothing: add `await`")
+
     def _entering(self, request: Request, route: Route | None) -> Steps[Decision]:
         self.has_entered = True
         self.site.routes()
@@ -113,7 +121,7 @@ class Visit:
         per_view = self.site.per_view_rules(route)
         if route and per_view:
             self._may_replace_it = [
-                r for r in route.rules() if may_replace_per_view(r, request.method)
+                rule for rule in route.rules() if may_replace_per_view(rule, request.method)
             ]
             if self._may_replace_it:
                 # Only where the view's own limit stands can it tell whether it covers the request.
@@ -126,51 +134,61 @@ class Visit:
         return self._noting(decision)
 
     def _checking(self, request: Request, limits: Sequence[PlacedLimit]) -> Steps[Decision]:
-        if not self.decision:
-            return self.decision
-        for placed in limits:
-            self.site.learn(placed)
-        planner, rules = self._engine.planner, [rule for each in limits for rule in each.rules]
+        if not (opened := (yield from self._opening(request))):
+            return opened
+        planner = self._engine.planner
+        rules = [rule for placed in limits if self._is_new(placed) for rule in placed.rules]
         plan = planner.adding(planner.for_lists(request), request, rules)
         if self.per_view_due:
-            is_replaced = any(
-                p.rule in self._may_replace_it and p.compiled.cost for p in plan.parts
-            )
-            self._may_replace_it = [rule for rule in self._may_replace_it if rule not in rules]
+            reached = [rule for placed in limits for rule in placed.rules]
+            is_replaced = _covers(plan, self._may_replace_it)
+            self._may_replace_it = [rule for rule in self._may_replace_it if rule not in reached]
             if not is_replaced and not self._may_replace_it:
                 plan = planner.adding(plan, request, self.per_view_due)
             if is_replaced or not self._may_replace_it:
                 self.per_view_due = ()
-        return (yield from self._engine.charging(plan, request, self._now(), self.decision))
+        return (yield from self._engine.charging(plan, request, self._now(), opened))
 
     def _charging(
         self, request: Request, rule: Rules, key: Asked, cost: int | None
     ) -> Steps[Decision]:
-        if not self.decision:
-            return self.decision
+        if not (opened := (yield from self._opening(request))):
+            return opened
         plan = self._engine.planner.for_call(rule, key, cost, request)
-        return (yield from self._engine.charging(plan, request, self._now(), self.decision))
+        return (yield from self._engine.charging(plan, request, self._now(), opened))
 
     def _leaving(self, request: Request, route: Route | None) -> Steps[Decision]:
-        planner, is_exempt = self._engine.planner, route is not None and route.exempt
-        was_checked, self.has_entered = self.has_entered, True
-        per_view, self.per_view_due = self.per_view_due or self.site.per_view_rules(route), ()
+        planner = self._engine.planner
+        of_group = route.group_limits if route and not self.has_entered else ()
+        rules = [rule for placed in of_group for rule in placed.rules]
+        replacing = [rule for rule in rules if may_replace_per_view(rule, request.method)]
+        only_lists = self.has_entered or (route is not None and route.exempt)
+        per_view = self.site.per_view_rules(route)
+        self.has_entered, self.per_view_due = True, ()
         try:
-            only_lists = is_exempt or was_checked
             plan = planner.for_lists(request) if only_lists else planner.for_request(request)
-            plan = planner.adding(plan, request, per_view)
+            plan = planner.adding(plan, request, rules)
+            plan = plan if _covers(plan, replacing) else planner.adding(plan, request, per_view)
         except Exception as error:
             # A callback may need what the app never got round to, such as the user.
             self.site.warn(
                 f"A callback raised {type(error).__name__} for a request that was answered before "
                 "its view. Such requests are counted by address, under the rules that have none."
             )
-            plan = planner.without_callbacks(request, per_view, only_these=only_lists)
+            plan = planner.without_callbacks(request, [*rules, *per_view], only_these=only_lists)
+        return self._noting((yield from self._deciding(plan, request)))
+
+    def _opening(self, request: Request) -> Steps[Decision]:
+        """The app's middleware may charge. The site's rules still wait for all of it to run."""
         if self._decision is None:
-            return self._noting((yield from self._deciding(plan, request)))
-        return self._noting(
-            (yield from self._engine.charging(plan, request, self._now(), self._decision))
-        )
+            yield from self._deciding(self._engine.planner.for_lists(request), request)
+        return self.decision
+
+    def _is_new(self, placed: PlacedLimit) -> bool:
+        """One named limit on both a view and its blueprint or class is charged once."""
+        self.site.learn(placed)
+        earlier = self._checked.setdefault(placed.rules[0].name, placed)
+        return earlier is placed or not earlier.limit.is_written_like(placed.limit)
 
     def _noting(self, decision: Decision) -> Decision:
         if not decision:
@@ -178,23 +196,25 @@ class Visit:
         return decision
 
     def _deciding(self, plan: Plan, request: Request) -> Steps[Decision]:
-        self.site.note_server(request.raw)
-        raw = request.raw
-        outer = None if raw.get("throttle.adapter") is self.site else raw.get("throttle.decision")
-        self._decision = yield from self._engine.entering(plan, request, self._now(), outer)
-        raw["throttle.decision"], raw["throttle.adapter"] = self._decision, self.site
-        return self._decision
+        raw, outer = request.raw, self._decision
+        if outer is None:
+            self.site.note_server(raw)
+            outer = (
+                None if raw.get("throttle.adapter") is self.site else raw.get("throttle.decision")
+            )
+        decision = yield from self._engine.entering(plan, request, self._now(), outer)
+        if self._decision is None:
+            self._decision = raw["throttle.decision"] = decision
+            raw["throttle.adapter"] = self.site
+        return decision
 
     def _judged(self, status: int) -> int:
         """A `count_if` must not take a refusal that is worded as a redirect for the view's own."""
         return status if self.refusal is None else status_of(self.refusal)[0]
 
     def _final(self, headers: HeaderPairs) -> HeaderPairs:
-        forgotten, self._to_await = [*filter(_has_not_run, self._to_await)], []
-        for call in forgotten:
-            call.close()
-        if forgotten:
-            raise ConfigError("a charge was never awaited, so it limited nothing: add `await`")
+        if self._to_await:
+            self.check_awaited()
         return headers if self.refusal is None else [*headers, NO_STORE]
 
     def _now(self) -> int:
@@ -203,6 +223,10 @@ class Visit:
 
 def may_replace_per_view(rule: Rule, method: str) -> bool:
     return not (rule.key or rule.count_if or rule.dry_run) and takes_method(rule, method)
+
+
+def _covers(plan: Plan, rules: Sequence[Rule]) -> bool:
+    return any(part.rule in rules and part.compiled.cost for part in plan.parts)
 
 
 def _has_not_run(call: Coroutine[Any, Any, Any]) -> bool:
