@@ -1,6 +1,8 @@
 """What the ASGI adapter must leave intact."""
 
 import asyncio
+import subprocess
+import sys
 
 import fastapi
 import flask
@@ -147,3 +149,18 @@ def test_listing_the_headers_reads_the_lines_once():
 
     lines = Lines((b"h%d" % number, b"") for number in range(100))
     assert (len(dict(seen_by_callbacks(headers=lines).headers.items())), lines.passes) == (100, 1)
+
+
+def test_djangos_own_script_name_is_no_way_round_a_rule():
+    program = """
+import httpx, asyncio
+from django.conf import settings
+from django.core.asgi import get_asgi_application
+from throttle_core import Rule, wrap
+urlpatterns = []
+settings.configure(ROOT_URLCONF=__name__, FORCE_SCRIPT_NAME="/shop")
+app = wrap(get_asgi_application(), rules=Rule("1/hour", path="/login"))
+client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://a")
+print([asyncio.run(client.get(path)).status_code for path in ("/shop/login", "/shoplogin")][1])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "429\n"

@@ -184,3 +184,35 @@ def test_a_shared_store_is_handed_only_digests(site_with, store):
     site_with(rules=[Rule("5/minute", key=header("X-Key"))]).get(headers={"X-Key": "s3cret"})
     assert len(store.keys_seen) == 2
     assert not [key for key in store.keys_seen if "s3cret" in key or CLIENT in key]
+
+
+def test_only_the_local_rules_count_in_an_outage(site_with, store):
+    rules = [Rule("1/minute", name="lenient"), Rule("5/minute", name="own", on_store_error="local")]
+    site = site_with(limit=None, rules=rules)
+    store.fail()
+    assert site.statuses(8).count(200) == 5
+    assert site.call("peek", rules, CLIENT).rule == "own"
+    assert site.call("refund", site.reached[0], rule="lenient") is False
+
+
+@pytest.mark.parametrize("error", [OSError("no disk"), KeyError("no disk"), MemoryError("no disk")])
+def test_any_exception_of_a_stores_is_an_outage(site_with, store, caplog, error):
+    site = site_with()
+    charged = site.call("hit", "default", CLIENT)
+    store.error = error
+    store.close = lambda: store.get([], 0)
+    assert site.get().status == 200
+    assert [site.call("refund", charged), site.call("clear"), site.call("close")] == [
+        False,
+        False,
+        None,
+    ]
+    assert f"{type(error).__name__}: " in caplog.text
+
+
+def test_a_refund_that_meets_an_outage_is_lost(site_with, store, clock):
+    site = site_with(limit=None, rules=Rule("2/hour", count_if=lambda status: status == 401))
+    site.view = lambda decision: store.fail() or 200
+    site.get()
+    store.recover()
+    assert site.call("peek", "all", CLIENT).remaining == 1

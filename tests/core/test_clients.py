@@ -111,3 +111,57 @@ def test_every_spelling_of_an_address_is_one_client(address):
 def test_the_private_networks_can_be_safelisted():
     reasons = [decide(peer, safelist=PRIVATE_NETWORKS).reason for peer in (PROXY, None, A, "name")]
     assert reasons == ["safelisted", "safelisted", "ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        (
+            "CloudFront-Viewer-Address",
+            "2001:db8:1:0:0:8a2e:370:7334:46532",
+            "2001:db8:1::8a2e:370:7334",
+        ),
+        ("CloudFront-Viewer-Address", "2001:db8::1:443", "2001:db8::1"),
+        ("CloudFront-Viewer-Address", "[2001:db8::1]:443", "2001:db8::1"),
+        ("CloudFront-Viewer-Address", f"{A}:46532", A),
+        ("Forwarded", f"for={A},", A),
+        ("Forwarded", f",for={B}, ,for={A};, ,\t", A),
+        ("X-Forwarded-For", f"{A},", A),
+        ("X-Forwarded-For", f"{B},, {A}, ,10.0.0.2,", A),
+        ("X-Forwarded-For", f'"{A}"', A),
+        ("X-Forwarded-For", f"{B} {A}", A),
+    ],
+)
+def test_headers_as_proxies_write_them(name, value, expected):
+    assert client(PROXY, value, name, forwarded_header=name) == expected
+
+
+@pytest.mark.parametrize(
+    ("peer", "name", "value", "warned_of"),
+    [
+        ("100.64.0.9", "X-Forwarded-For", "203.0.113.{}", "100.64.0.9"),
+        ("100.64.0.{}", "X-Forwarded-For", "203.0.113.{}", None),
+        (PROXY, "X-Forwarded-For", "203.0.113.{}, " + A, A),
+        (PROXY, "X-Real-IP", "203.0.113.{}", PROXY),
+        (PROXY, "X-Forwarded-For", "203.0.113.{}", None),
+        (PROXY, "X-Forwarded-For", A + ":40{}", None),
+        (A, "X-Forwarded-For", "192.168.1.5", None),
+    ],
+)
+def test_a_proxy_that_is_counted_as_one_client_draws_a_warning(
+    caplog, peer, name, value, warned_of
+):
+    limiter = Limiter(limit="999/s")
+    for number in range(10):
+        headers = {name: value.format(number)}
+        limiter.decide(RequestInfo(remote_addr=peer.format(number), headers=headers), 0)
+    said = [f"from '{warned_of}'" in text and "trusted_proxies" in text for text in caplog.messages]
+    assert said == [True] * bool(warned_of)
+
+
+def test_clients_cannot_fill_the_log_with_that_warning(caplog):
+    limiter = Limiter(limit="999/s")
+    for number in range(500):
+        headers = {"X-Forwarded-For": f"203.0.113.{number % 250}"}
+        limiter.decide(RequestInfo(remote_addr=f"198.51.100.{number // 10}", headers=headers), 0)
+    assert len(caplog.messages) == 1

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from throttle_core import Limiter, RequestInfo, Rule
+from throttle_core import Limiter, RequestInfo, Rule, param
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,23 @@ def test_a_placeholders_type_keeps_a_safelist_narrow(pattern, inside, outside):
     limiter = Limiter(limit="9/s", safelist=pattern)
     reasons = [limiter.decide(RequestInfo(path=path), 0).reason for path in (inside, outside)]
     assert reasons == ["safelisted", "ok"]
+
+
+@pytest.mark.parametrize(
+    "info",
+    [
+        RequestInfo(path="http://host/static/a"),
+        RequestInfo(path="/static/api/admin", other_paths=("/admin",)),
+        RequestInfo(path="/u/+7"),
+    ],
+)
+def test_a_generous_reading_loosens_nothing(info):
+    paths = ["/static/*", "/u/{id:int}"]
+    limiter = Limiter(limit="9/s", rules=Rule("99/s", path=paths, name="loose"), safelist=paths)
+    assert [quota.rule for quota in limiter.decide(info, 0).quotas] == ["loose", "default"]
+
+
+def test_every_spelling_of_a_number_is_one_key():
+    limiter = Limiter(rules=Rule("99/s", path="/u/{id:int}", key=param("id")))
+    paths = ["/u/70", "/u/+070", "/u/7_0", "/u/ 70 ", "/u/70.0", "x:/u/70", "/u/70#x"]
+    assert {limiter.decide(RequestInfo(path=path), 0).quotas[0].key for path in paths} == {"70"}

@@ -6,7 +6,6 @@ import re
 import pytest
 import redis
 import redis.asyncio
-import trustme
 
 from throttle_core import ConfigError, Limiter, RequestInfo, Rule, header
 from throttle_redis import RedisStore
@@ -41,17 +40,6 @@ def test_the_documented_acl_is_enough(server):
     page = (ROOT / "docs/redis.md").read_text()
     server.admin.execute_command(*re.search(r"^ACL SETUSER .*", page, re.MULTILINE)[0].split())
     assert works(f"redis://throttle:secret@127.0.0.1:{server.port}")
-
-
-@pytest.fixture
-def tls(tmp_path):
-    """The port of a Redis that speaks TLS, and the file of the authority that vouches for it."""
-    authority, port = trustme.CA(), free_port()
-    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "s")
-    config = [f"tls-{part}-file {tmp_path}/s" for part in ("cert", "key")]
-    with RedisServer(f"tls-port {port}", "tls-auth-clients no", *config):
-        yield port, str(ca)
 
 
 def test_tls(tls, caplog):

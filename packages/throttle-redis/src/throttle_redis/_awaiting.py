@@ -5,9 +5,11 @@ import os
 from collections.abc import AsyncIterator
 from typing import Any
 
+from throttle_core import ConfigError
+
 from ._dialer import Dialers
-from ._pipe import Pipe
-from ._steps import FAILURES, Call, Node, Result, Steps, blame, store_error
+from ._pipe import Patience, Pipe
+from ._steps import Call, Node, Result, Steps, blame, store_error
 
 _Place = tuple[int, asyncio.AbstractEventLoop]
 
@@ -18,9 +20,10 @@ class AwaitingDriver:
         self._timeout = timeout
         self._places: dict[_Place, tuple[dict[Node, Pipe], AsyncIterator[None]]] = {}
 
-    async def run(self, steps: Steps[Result]) -> Result:
+    async def run(self, steps: Steps[Result], *, in_one_timeout: bool = True) -> Result:
         place = os.getpid(), asyncio.get_running_loop()
         pipes = self._places[place][0] if place in self._places else await self._move_in(place)
+        patience = Patience()
         step: Call | float = 0.0
         try:
             step = next(steps)
@@ -30,15 +33,20 @@ class AwaitingDriver:
                     step = next(steps)
                     continue
                 try:
-                    reply = await self._call(pipes, *step)
-                except FAILURES as error:
+                    reply = await self._call(pipes, *step, patience)
+                except Exception as error:
+                    patience.keep_some()
                     step = steps.throw(blame(error, step))
                 else:
+                    if not in_one_timeout:
+                        patience = Patience()
                     step = steps.send(reply)
         except StopIteration as done:
             result: Result = done.value
             return result
-        except FAILURES as error:
+        except ConfigError:
+            raise
+        except Exception as error:
             raise store_error(error, step, self._timeout) from error
 
     async def close(self) -> None:
@@ -47,11 +55,13 @@ class AwaitingDriver:
             await _close(here[0])
 
     def _call(
-        self, pipes: dict[Node, Pipe], node: Node, packed: bytes, commands: int
+        self, pipes: dict[Node, Pipe], node: Node, packed: bytes, commands: int, patience: Patience
     ) -> "asyncio.Future[Any]":
         if node not in pipes:
-            pipes[node] = Pipe(self._dialers.connection(node, None), self._timeout)
-        return pipes[node].call(packed, commands)
+            pipes[node] = Pipe(
+                self._dialers.of(node).connection(node, self._timeout), self._timeout
+            )
+        return pipes[node].call(packed, commands, patience)
 
     async def _move_in(self, place: _Place) -> dict[Node, Pipe]:
         for earlier in list(self._places):

@@ -1,15 +1,17 @@
 """Carries out steps for sync code."""
 
 import os
-from functools import partial
-from time import sleep
+from time import monotonic, sleep
 from typing import Any
 
 from redis import exceptions
 
+from throttle_core import ConfigError
+
 from ._dialer import Dialers
+from ._link import Link
 from ._pool import Pool
-from ._steps import FAILURES, Call, Node, Result, Steps, blame, store_error
+from ._steps import AFTER_A_TIMEOUT, Call, Node, Result, Steps, blame, hurried, store_error
 
 
 class BlockingDriver:
@@ -19,9 +21,10 @@ class BlockingDriver:
         self._pid = os.getpid()
         self._pools: dict[Node, Pool] = {}
 
-    def run(self, steps: Steps[Result]) -> Result:
+    def run(self, steps: Steps[Result], *, in_one_timeout: bool = True) -> Result:
         if self._pid != os.getpid():
             self._pools, self._pid = {}, os.getpid()  # Those were the parent's.
+        deadline = monotonic() + self._timeout
         step: Call | float = 0.0
         try:
             step = next(steps)
@@ -30,46 +33,56 @@ class BlockingDriver:
                     sleep(step)
                     step = next(steps)
                     continue
+                node, packed, commands = step
                 try:
-                    reply = self._call(*step)
-                except FAILURES as error:
+                    pool = self._pools.get(node) or self._new_pool(node)
+                    link, deadline = pool.take(deadline)
+                    reply = self._exchange(pool, link, packed, commands, deadline)
+                except Exception as error:
+                    deadline = max(deadline, monotonic() + self._timeout * AFTER_A_TIMEOUT)
                     step = steps.throw(blame(error, step))
                 else:
+                    if not in_one_timeout:
+                        deadline = monotonic() + self._timeout
                     step = steps.send(reply)
         except StopIteration as done:
             result: Result = done.value
             return result
-        except FAILURES as error:
+        except ConfigError:
+            raise
+        except Exception as error:
             raise store_error(error, step, self._timeout) from error
 
     def close(self) -> None:
-        for pool in list(self._pools.values()):
-            pool.close_idle()
+        pools, self._pools = self._pools, {}
+        for pool in list(pools.values()) if self._pid == os.getpid() else ():
+            pool.close()
 
-    def _call(self, node: Node, packed: bytes, commands: int) -> Any:
-        pool = self._pools.get(node) or self._pools.setdefault(
-            node, Pool(partial(self._dialers.connection, node, self._timeout))
-        )
-        connection = pool.take()
+    def _exchange(
+        self, pool: Pool, link: Link, packed: bytes, commands: int, deadline: float
+    ) -> Any:
         try:
-            connection.send_packed_command((packed,), False)
-            for _ in range(commands):
-                reply = _read(connection)
+            link.send(packed, commands)
+            reply = link.receive(min(deadline, link.due))
             if isinstance(reply, exceptions.ReadOnlyError):
                 raise reply  # Connect afresh: the name may lead to a new primary by now.
-        except BaseException:
+        except BaseException as error:
+            if (
+                isinstance(error, exceptions.TimeoutError)
+                and link.due - deadline > self._timeout / 5
+            ):
+                pool.give_back_once_answered(link)
+                raise hurried(self._timeout) from None
             # Its reply may yet come. And what broke it has most likely broken the idle ones.
-            connection.disconnect()
+            link.close()
             pool.close_idle()
             raise
-        pool.give_back(connection)
+        pool.give_back(link)
         if isinstance(reply, exceptions.ResponseError):
             raise reply
         return reply
 
-
-def _read(connection: Any) -> Any:
-    try:
-        return connection.read_response()
-    except exceptions.ResponseError as error:
-        return error
+    def _new_pool(self, node: Node) -> Pool:
+        dialer, timeout = self._dialers.of(node), self._timeout
+        pool = Pool(lambda: Link(dialer.connection(node, timeout), timeout), timeout)
+        return self._pools.setdefault(node, pool)

@@ -8,7 +8,8 @@ import redis.asyncio
 from throttle_core import ConfigError
 
 from ._cluster import Cluster
-from ._dialer import Dialers, dialer, unmanaged
+from ._dialer import Dialers, dialer
+from ._settings import STANDARD
 from ._steps import Node
 from ._topology import OneServer, Sentinel, Topology
 
@@ -31,8 +32,9 @@ def read_client(client: Any, timeout: float) -> tuple[Topology, Dialers]:
         return OneServer(address(pool.connection_kwargs)), Dialers(servers)
     pools = [sentinel.connection_pool for sentinel in pool.sentinel_manager.sentinels]
     sentinels = [address(each.connection_kwargs)._replace(is_sentinel=True) for each in pools]
-    return Sentinel(sentinels, pool.service_name), Dialers(
-        dialer(unmanaged(pool.connection_class), pool.connection_kwargs),
+    host = getattr(pool.sentinel_manager, "_force_master_ip", None)
+    return Sentinel(sentinels, pool.service_name, host), Dialers(
+        dialer(_unmanaged(pool.connection_class), pool.connection_kwargs),
         dialer(pools[0].connection_class, pools[0].connection_kwargs),
     )
 
@@ -41,6 +43,16 @@ def address(options: dict[str, Any]) -> Node:
     if "path" in options:
         return Node(options["path"], None)
     return Node(options.get("host", "localhost"), int(options.get("port", 6379)))
+
+
+def _unmanaged(connection_class: type) -> type:
+    """The plain class behind one of Sentinel's."""
+    if not connection_class.__module__.startswith("redis."):
+        raise ConfigError(
+            f"the store cannot use {connection_class.__name__} under Sentinel: give it a client "
+            "with redis-py's own connection class, or a redis+sentinel:// URL"
+        )
+    return next(kind for kind in STANDARD if issubclass(connection_class, kind))
 
 
 def _read_cluster(client: Any, timeout: float) -> tuple[Topology, Dialers]:
@@ -52,6 +64,8 @@ def _read_cluster(client: Any, timeout: float) -> tuple[Topology, Dialers]:
         pool = client.get_redis_connection(client.get_default_node()).connection_pool
         options, connection_class = pool.connection_kwargs, pool.connection_class
     seeds = [Node(node.host, int(node.port)) for node in nodes.startup_nodes.values()]
-    # That function is the cluster client's own, and only chooses its parser.
-    servers = dialer(connection_class, {**options, "redis_connect_func": None})
+    # The function in the options is the cluster client's own, which calls the user's last.
+    theirs = getattr(client, "user_on_connect_func", None)
+    on_connect = theirs and (lambda connection: (connection.on_connect(), theirs(connection)))
+    servers = dialer(connection_class, {**options, "redis_connect_func": on_connect})
     return Cluster(seeds, timeout, nodes.address_remap), Dialers(servers)

@@ -9,7 +9,7 @@ from redis import exceptions
 from redis.crc import key_slot
 
 from ._node_health import NodeHealth
-from ._steps import Call, Node, Steps, blame, command, partial_if
+from ._steps import Call, Node, Steps, blame, command, hurried, is_partial, partial_if
 from ._topology import Discovered
 
 AddressRemap = Callable[[tuple[str, int]], tuple[str, int]]
@@ -17,9 +17,12 @@ AddressRemap = Callable[[tuple[str, int]], tuple[str, int]]
 _ASKING = command(b"ASKING")
 _MAX_REDIRECTS = 8
 _PAUSE = 0.005
+_UNKNOWN_HOST = "?"
 
 
 class Cluster(Discovered):
+    has_slots = True
+
     def __init__(self, seeds: list[Node], timeout: float, remap: AddressRemap | None = None):
         super().__init__(seeds, command(b"CLUSTER", b"SLOTS"), trusted_for=float("inf"))
         self._seeds = seeds
@@ -31,12 +34,6 @@ class Cluster(Discovered):
     def __str__(self) -> str:
         return f"the cluster at {', '.join(map(str, self._seeds))}"
 
-    def shards(self, keys: Sequence[str]) -> Sequence[Sequence[str]]:
-        by_slot: dict[int, list[str]] = {}
-        for key in keys:
-            by_slot.setdefault(key_slot(key.encode()), []).append(key)
-        return list(by_slot.values())
-
     def send(self, key: str, packed: bytes, now: int | None = None) -> Steps[Any]:
         yield from self._keep_current()
         slot = key_slot(key.encode())
@@ -47,6 +44,13 @@ class Cluster(Discovered):
                 call = (node, _ASKING + packed, 2) if asking else (node, packed, 1)
                 return (yield from self._call(call, now))
             except exceptions.AskError as redirect:
+                if redirect.host == _UNKNOWN_HOST and monotonic() < deadline:
+                    yield _PAUSE  # Only the map of slots has that node's address, once it moves.
+                    yield from self.primaries()
+                    node, asking = self._owner(slot), False
+                    continue
+                if redirect.host == _UNKNOWN_HOST:
+                    raise hurried(self._timeout) from None
                 redirects += 1
                 if redirects > _MAX_REDIRECTS:
                     raise exceptions.ResponseError("the nodes disagree on a slot") from None
@@ -70,13 +74,16 @@ class Cluster(Discovered):
         if now is not None and not health.lets_through(node, now):
             resting = blame(exceptions.ConnectionError("it is not answering"), call)
             raise partial_if(health.any_well(self._primaries), resting)
+        earlier_failures = health.failures(node)
         try:
             reply = yield call
         except exceptions.ResponseError:
             health.answered(node)  # NOSCRIPT or a redirect: what follows must be let through.
             raise
         except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
-            health.failed(node, now or 0)
+            if is_partial(error):
+                raise
+            health.failed(node, now or 0, earlier_failures)
             self._informants = sorted(self._informants, key=node.__eq__)
             self._doubt()
             raise partial_if(health.any_well(self._primaries), error) from None
@@ -95,8 +102,15 @@ class Cluster(Discovered):
         if not answer:
             raise exceptions.ResponseError("the cluster has no slots assigned")
         self._ranges = sorted(
-            (first, self._node(owner[0] and owner[0].decode(), owner[1], informant))
+            (first, self._node(_host_of(*owner), owner[1], informant))
             for first, _last, owner, *_replicas in answer
         )
         self._primaries = list(dict.fromkeys(node for _, node in self._ranges))
         self._informants = list(dict.fromkeys([informant, *self._primaries, *self._seeds]))
+
+
+def _host_of(endpoint: bytes | None, port: int, id: bytes = b"", more: Sequence[bytes] = ()) -> str:
+    """A node that is set to announce a host name, and has none, says "?" and gives its IP apart."""
+    host = (endpoint or b"").decode()
+    details = dict(zip(more[::2], more[1::2], strict=True))
+    return details.get(b"ip", b"").decode() if host == _UNKNOWN_HOST else host

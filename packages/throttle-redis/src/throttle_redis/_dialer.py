@@ -4,117 +4,108 @@ A limiter needs a short timeout, no resends and a pool that cannot run dry, whic
 client is set up for other work. So the store takes only settings from a client, never its pool.
 """
 
-import inspect
-import os
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import redis.asyncio.connection as aio
 import redis.connection as blocking
+from redis import exceptions
+from redis.credentials import CredentialProvider
 
 from throttle_core import ConfigError
 
+from ._settings import STANDARD, TWINS, kept_settings, parameters
 from ._steps import Node
 
-_TWINS: list[tuple[type, type]] = [
-    (blocking.SSLConnection, aio.SSLConnection),
-    (blocking.UnixDomainSocketConnection, aio.UnixDomainSocketConnection),
-    (blocking.Connection, aio.Connection),
-]
-_STANDARD = [kind for twins in _TWINS for kind in twins]
-_KEPT = {
-    "db",
-    "username",
-    "password",
-    "credential_provider",
-    "client_name",
-    "socket_keepalive",
-    "socket_keepalive_options",
-    "socket_type",
-    "redis_connect_func",
-}
+_LEAST_TO_CONNECT = 2.0
+# With no name to announce, redis-py sends no CLIENT SETINFO, at which twemproxy hangs up.
+_NAMELESS = (
+    {"driver_info": None}
+    if "driver_info" in parameters(blocking.Connection)
+    else {"lib_name": None, "lib_version": None}
+)
 
 
 @dataclass(frozen=True)
 class Dialer:
     connection_class: type
     settings: Mapping[str, Any]
+    obstacle: Exception | None = None
+    """Why there can be no such connection."""
 
     def __repr__(self) -> str:
         return f"<Dialer for {self.connection_class.__name__}>"  # The settings hold the password.
 
-    def connection(self, node: Node, timeout: float | None) -> Any:
+    def connection(self, node: Node, timeout: float) -> Any:
         """Not yet connected. One that is made with no `retry` never sends a command twice."""
-        address = {"host": node.host, "port": node.port} if node.port else {"path": node.host}
+        if self.obstacle:
+            raise type(self.obstacle)(*self.obstacle.args)
+        settings, to_connect = dict(self.settings), max(_LEAST_TO_CONNECT, timeout)
+        is_async = issubclass(self.connection_class, aio.AbstractConnection)
+        if is_async and _can_only_block(provider := settings.get("credential_provider")):
+            settings["credential_provider"] = _OnAThread(provider)
         return self.connection_class(
-            **self.settings,
-            **address,
+            **settings,
+            **({"host": node.host, "port": node.port} if node.port else {"path": node.host}),
+            **_NAMELESS,
             protocol=2,
-            socket_timeout=timeout,
-            socket_connect_timeout=timeout,
+            socket_timeout=None if is_async else to_connect,
+            socket_connect_timeout=to_connect,
         )
 
-    def twin(self) -> "Dialer | None":
-        """The same for asyncio if this one blocks, and the reverse; None if that cannot be."""
-        for pair in _TWINS:
-            if self.connection_class in pair and "redis_connect_func" not in self.settings:
-                other = pair[1 - pair.index(self.connection_class)]
-                known = parameters(other)
-                if not any(value for name, value in self.settings.items() if name not in known):
-                    return Dialer(other, {k: v for k, v in self.settings.items() if k in known})
-        return None
+    def twin(self) -> "Dialer":
+        """The same for asyncio if this one blocks, and the reverse."""
+        pair = next((each for each in TWINS if self.connection_class in each), None)
+        fix = "pass one of each, RedisStore(client, async_client)"
+        if pair is None or self.settings.get("redis_connect_func"):
+            said = f"this client's own code does not carry over between sync and async calls: {fix}"
+            return Dialer(self.connection_class, {}, ConfigError(said))
+        other = pair[1 - pair.index(self.connection_class)]
+        known = parameters(other)
+        if lost := [name for name, value in self.settings.items() if value and name not in known]:
+            said = f"this redis-py has {', '.join(lost)} in sync code only: drop that, or {fix}"
+            return Dialer(other, {}, exceptions.RedisError(said))
+        return Dialer(other, {name: each for name, each in self.settings.items() if name in known})
 
 
 def dialer(connection_class: type, options: Mapping[str, Any]) -> Dialer:
-    """Keep what says where to connect and as whom, and what only a user's own class knows."""
-    ours = {name for kind in _STANDARD for name in parameters(kind)}
-    special = parameters(connection_class) - ours
-    settings = {
-        name: value
-        for name, value in options.items()
-        if value is not None and (name in _KEPT or name in special or name.startswith("ssl_"))
-    }
-    # redis-py would find these out only at the first request.
-    if "ssl_keyfile" in settings and "ssl_certfile" not in settings:
-        raise ConfigError("ssl_keyfile needs ssl_certfile, the certificate that goes with it")
-    for name in ("ssl_keyfile", "ssl_certfile", "ssl_ca_certs"):
-        if name in settings and not os.path.isfile(settings[name]):
-            raise ConfigError(f"{name}={settings[name]!r}: there is no such file")
-    return Dialer(connection_class, settings)
-
-
-def parameters(connection_class: type) -> set[str]:
-    return {
-        name
-        for base in connection_class.__mro__[:-1]
-        if "__init__" in vars(base)
-        for name in inspect.signature(vars(base)["__init__"]).parameters
-    }
-
-
-def unmanaged(connection_class: type) -> type:
-    """The plain class behind one of Sentinel's."""
-    return next(kind for kind in _STANDARD if issubclass(connection_class, kind))
+    made = Dialer(connection_class, kept_settings(connection_class, options))
+    if connection_class in STANDARD:
+        try:  # redis-py would notice only at the first request, and that would pass as an outage.
+            made.connection(Node("host", 1 if "port" in parameters(connection_class) else None), 1)
+        except Exception as error:
+            raise ConfigError(f"the Redis URL or client has a bad option: {error}") from None
+    return made
 
 
 @dataclass(frozen=True)
 class Dialers:
     """One for the servers that hold the counts, and one for the Sentinels, if any."""
 
-    servers: Dialer | None
+    servers: Dialer
     sentinels: Dialer | None = None
 
-    def connection(self, node: Node, timeout: float | None) -> Any:
-        chosen = self.sentinels if node.is_sentinel else self.servers
-        if chosen is None:
-            raise ConfigError(
-                "this redis-py client's settings do not carry over between sync and async code: "
-                "pass one of each, RedisStore(client, async_client)"
-            )
-        return chosen.connection(node, timeout)
+    def of(self, node: Node) -> Dialer:
+        return self.sentinels if node.is_sentinel and self.sentinels else self.servers
 
     def twin(self) -> "Dialers":
-        return Dialers(
-            self.servers and self.servers.twin(), self.sentinels and self.sentinels.twin()
-        )
+        return Dialers(self.servers.twin(), self.sentinels and self.sentinels.twin())
+
+
+class _OnAThread(CredentialProvider):
+    """redis-py would call a provider that has no async method on the event loop."""
+
+    def __init__(self, provider: Any) -> None:
+        self._provider = provider
+
+    async def get_credentials_async(self) -> Any:
+        return await asyncio.to_thread(self._provider.get_credentials)
+
+
+def _can_only_block(provider: object) -> bool:
+    inherited = CredentialProvider.get_credentials_async
+    return (
+        provider is not None and getattr(type(provider), inherited.__name__, inherited) is inherited
+    )

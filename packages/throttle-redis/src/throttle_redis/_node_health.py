@@ -26,8 +26,12 @@ class NodeHealth:
         self._failing[node] = failures, now
         return True
 
-    def failed(self, node: Node, now: int) -> None:
-        self._failing[node] = self._failing.get(node, (0, now))[0] + 1, now
+    def failures(self, node: Node) -> int:
+        return self._failing.get(node, (0, 0))[0]
+
+    def failed(self, node: Node, now: int, failures_before: int) -> None:
+        """Calls that were on their way together fail as one."""
+        self._failing[node] = max(self.failures(node), failures_before + 1), now
 
     def answered(self, node: Node) -> None:
         self._failing.pop(node, None)

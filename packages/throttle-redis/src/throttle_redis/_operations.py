@@ -3,34 +3,35 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
-from redis.exceptions import NoScriptError
+from redis.exceptions import ClusterCrossSlotError, NoScriptError
 
 from throttle_core import Batch, Outcome, advance
 
 from ._script import BY_HASH, IN_FULL, script_call, states_in
-from ._steps import FAILURES, Steps, command
+from ._steps import Steps, command
 from ._topology import Topology
 
 
 def apply(topology: Topology, batch: Batch) -> Steps[Outcome]:
-    shards = topology.shards(batch.keys)
-    if len(shards) == 1:
-        return advance(batch, (yield from _run_script(topology, batch)))
-    return (yield from _apply_shard_by_shard(topology, batch, shards))
+    if len(topology.shards(batch.keys)) == 1:
+        try:
+            return advance(batch, (yield from _run_script(topology, batch)))
+        except ClusterCrossSlotError:
+            topology.has_slots = True  # One endpoint that is a cluster behind. Nothing has run.
+    return (yield from _apply_shard_by_shard(topology, batch, topology.shards(batch.keys)))
 
 
 def get(topology: Topology, keys: Sequence[str], now: int) -> Steps[list[bytes | None]]:
     states: dict[str, bytes | None] = {}
-    for shard in topology.shards(keys):
-        found = yield from topology.send(shard[0], command(b"MGET", *map(str.encode, shard)), now)
+    for shard, found in (yield from _to_each_shard(topology, b"MGET", keys, now)):
         states.update(zip(shard, found, strict=True))
     return [states[key] for key in keys]
 
 
 def delete(topology: Topology, keys: Sequence[str]) -> Steps[None]:
-    for shard in topology.shards(keys):
-        yield from topology.send(shard[0], command(b"DEL", *map(str.encode, shard)))
+    yield from _to_each_shard(topology, b"DEL", keys, None)
 
 
 def clear(topology: Topology, prefix: str) -> Steps[None]:
@@ -42,6 +43,22 @@ def clear(topology: Topology, prefix: str) -> Steps[None]:
             cursor, found = yield node, scan, 1
             # Our keys are ASCII, so any other under the prefix is not ours to delete.
             yield from delete(topology, [key.decode() for key in found if key.isascii()])
+
+
+def _to_each_shard(
+    topology: Topology, name: bytes, keys: Sequence[str], now: int | None
+) -> Steps[list[tuple[Sequence[str], Any]]]:
+    replies, had_slots = [], topology.has_slots
+    try:
+        for shard in topology.shards(keys):
+            packed = command(name, *map(str.encode, shard))
+            replies.append((shard, (yield from topology.send(shard[0], packed, now))))
+    except ClusterCrossSlotError:
+        if had_slots:
+            raise
+        topology.has_slots = True
+        return (yield from _to_each_shard(topology, name, keys, now))
+    return replies
 
 
 def _run_script(topology: Topology, batch: Batch) -> Steps[list[bytes | None]]:
@@ -72,7 +89,7 @@ def _apply_shard_by_shard(
             before.update(zip(keys, states, strict=True))
             charged.append(advance(part, states))
             refused = refused or not charged[-1].admitted
-    except FAILURES:
+    except Exception:
         yield from _refund(topology, charged)
         raise
     if refused:
@@ -82,7 +99,7 @@ def _apply_shard_by_shard(
 
 def _refund(topology: Topology, charged: list[Outcome]) -> Steps[None]:
     # A refund that fails leaves a count too high. Raising would let a refused request through.
-    with suppress(*FAILURES):
+    with suppress(Exception):
         for outcome in charged:
             if (refund := outcome.undo()).keys:
                 yield from _run_script(topology, refund)

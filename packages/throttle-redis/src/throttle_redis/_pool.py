@@ -1,86 +1,122 @@
 """Blocking connections to one server: as many as there are threads calling at once."""
 
-import select
+from collections import deque
 from collections.abc import Callable
-from copy import copy
-from threading import Condition
-from typing import Any
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Lock, Semaphore, Thread
+from time import monotonic, process_time
 
-_MOST_CONNECTING = 2
+from redis import exceptions
+
+from ._link import Link
+from ._steps import for_another_caller, partial_if
+
+_MOST_CONNECTING = 3
+_MOST_EXTRA_TIMEOUTS = 3
 
 
 class Pool:
     """It has no ceiling, since a pool that ran dry would switch the limiter off in a burst.
 
-    But it connects only a few at a time: 200 TLS handshakes at once would all time out. The other
-    threads wait for whichever connection is free first, and fail as soon as one ahead of them does.
+    Connections are made on threads of their own, so that one which outlasts a caller's deadline
+    serves the next. Only a few are made at a time: 200 TLS handshakes at once would all be late.
+    Callers get whichever is free first, in the order that they came.
     """
 
-    def __init__(self, make_connection: Callable[[], Any]) -> None:
-        self._make_connection = make_connection
-        self._idle: list[Any] = []
-        self._changed = Condition()
-        self._connecting = 0
-        self._waiting = 0
-        self._failure: Exception | None = None
+    def __init__(self, connect: Callable[[], Link], timeout: float) -> None:
+        self._connect = connect
+        self._timeout = timeout
+        self._lock = Lock()
+        self._idle: list[Link] = []
+        self._waiting: deque[Future[Link]] = deque()
+        self._connecting = Semaphore(_MOST_CONNECTING)
+        self._given_back = 0
+        self._is_closed = False
 
-    def take(self) -> Any:
-        return self._take_idle() or self._wait_for_a_turn() or self._connect()
-
-    def give_back(self, connection: Any) -> None:
-        self._idle.append(connection)
-        if self._waiting:
-            with self._changed:
-                self._changed.notify()
-
-    def close_idle(self) -> None:
-        while connection := self._take_idle():
-            connection.disconnect()
-
-    def _take_idle(self) -> Any:
-        """One that the server has not closed. Once sent, a command cannot be sent again."""
+    def take(self, deadline: float) -> tuple[Link, float]:
+        """A link, and the deadline for its reply."""
         while True:
             try:
-                connection = self._idle.pop()
+                link = self._idle.pop()
             except IndexError:
-                return None
-            if _is_quiet(connection):
-                return connection
-            connection.disconnect()
+                return self._wait(deadline)
+            if link.is_quiet():
+                return link, deadline
+            link.close()
 
-    def _wait_for_a_turn(self) -> Any:
-        """A connection that came free, or None once it is this thread's turn to make one."""
-        with self._changed:
-            earlier = self._failure
-            self._waiting += 1
+    def give_back(self, link: Link) -> None:
+        with self._lock:
+            self._given_back += 1
+            while self._waiting:
+                if (turn := self._waiting.popleft()).set_running_or_notify_cancel():
+                    return turn.set_result(link)
+            if self._is_closed:
+                return link.close()
+            self._idle.append(link)
+
+    def give_back_once_answered(self, link: Link) -> None:
+        """Its caller has run out of time, and the reply has not."""
+
+        def finish() -> None:
             try:
-                while not (freed := self._take_idle()) and self._connecting >= _MOST_CONNECTING:
-                    self._changed.wait()
-                    if self._failure is not None and self._failure is not earlier:
-                        raise copy(self._failure)
-            finally:
-                self._waiting -= 1
-            self._connecting += not freed
-            return freed
+                link.receive(link.due)
+            except Exception:
+                link.close()
+            else:
+                self.give_back(link)
 
-    def _connect(self) -> Any:
+        _start(finish, if_it_cannot=link.close)
+
+    def close(self) -> None:
+        """Those in use, or still being made, are closed when they are given back."""
+        with self._lock:
+            self._is_closed = True
+        self.close_idle()
+
+    def close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _wait(self, deadline: float) -> tuple[Link, float]:
+        turn = Future[Link]()
+        with self._lock:
+            with suppress(IndexError):
+                return self._idle.pop(), deadline  # It has only just been given back.
+            self._waiting.append(turn)
+            given_back = self._given_back
+        if self._connecting.acquire(blocking=False):
+            _start(self._make_one, if_it_cannot=self._connecting.release)
+        cpu_before = process_time()
+
+        def fair_deadline() -> float:
+            """Where this process's own threads are the queue, load must not pass for an outage."""
+            return deadline + min(process_time() - cpu_before, _MOST_EXTRA_TIMEOUTS * self._timeout)
+
+        while not turn.done() and (left := fair_deadline() - monotonic()) > 0:
+            with suppress(TimeoutError):
+                turn.exception(left)
+        if turn.cancel():
+            late = exceptions.TimeoutError("no connection was free or made in time")
+            raise partial_if(self._given_back > given_back, late)
+        return turn.result(), fair_deadline()
+
+    def _make_one(self) -> None:
         try:
-            connection = self._make_connection()
-            connection.connect()
+            self.give_back(self._connect())
         except Exception as error:
-            self._failure = copy(error)  # Without its traceback, which holds a whole request.
-            raise
+            with self._lock:
+                failed, self._waiting = self._waiting, deque()
+            for turn in filter(Future.set_running_or_notify_cancel, failed):
+                turn.set_exception(for_another_caller(error))
         finally:
-            with self._changed:
-                self._connecting -= 1
-                self._changed.notify_all()
-        return connection
+            self._connecting.release()
 
 
-def _is_quiet(connection: Any) -> bool:
-    # redis-py's can_read() asks the same, with three system calls and an exception.
-    if not hasattr(select, "poll"):  # Windows, whose select() has no ceiling on descriptors.
-        return not select.select([connection._sock], [], [], 0)[0]
-    poller = select.poll()
-    poller.register(connection._sock, select.POLLIN)
-    return not poller.poll(0)
+def _start(work: Callable[[], None], if_it_cannot: Callable[[], None]) -> None:
+    try:
+        Thread(target=work, name="throttle-redis", daemon=True).start()
+    except RuntimeError:
+        if_it_cannot()
+        raise

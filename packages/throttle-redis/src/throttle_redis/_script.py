@@ -5,7 +5,7 @@ from hashlib import sha1
 from importlib.resources import files
 from struct import Struct
 
-from throttle_core import Batch, Change
+from throttle_core import Batch, Change, ConfigError
 
 from ._steps import command
 
@@ -28,7 +28,9 @@ _END = Struct("<d2s")
 
 
 def _lua(name: str) -> str:
-    return (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
+    """Without its comment lines, since a burst that finds the script gone sends it many times."""
+    lines = (files(__package__) / "lua" / f"{name}.lua").read_text("utf-8").splitlines()
+    return "".join(f"{line}\n" for line in map(str.strip, lines) if not line.startswith("--"))
 
 
 _FUNCTIONS = [f"local function {n}(...)\n{_lua(n)}end\n" for n in [*_ALGORITHMS.values(), "ban"]]
@@ -71,7 +73,7 @@ def _up_to_the_time(
 
 def _codes(kind: str) -> tuple[int, int]:
     if kind not in _KINDS:
-        raise ValueError(f"unknown kind of change: {kind!r}")
+        raise ConfigError(f"unknown kind of change: {kind!r}")
     return _KINDS[kind]
 
 

@@ -6,6 +6,7 @@ same routing, redirects and refunds serve both the blocking driver and the async
 
 import re
 from collections.abc import Generator
+from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 from redis import exceptions
@@ -32,10 +33,12 @@ Call = tuple[Node, bytes, int]
 Steps = Generator[Call | float, Any, Result]
 """A float asks for a pause of that many seconds."""
 
-FAILURES = (exceptions.RedisError, OSError)
+AFTER_A_TIMEOUT = 0.2
+"""The share of a timeout that is left for what follows a failure: a refund, or another server."""
 
 # A refusal inside a script comes back as a plain error, in words that vary by version.
 _ACL_IN_SCRIPT = re.compile(r"ACL failure|user executing the script")
+_NO_LUA = re.compile(r"'struct'|unknown command .?eval", re.IGNORECASE)
 
 
 def command(*words: bytes) -> bytes:
@@ -55,6 +58,22 @@ def partial_if(others_work: bool, error: Exception) -> Exception:
     return error
 
 
+def hurried(timeout: float) -> Exception:
+    """A call's time ran out on a step that had only part of it. That says nothing of the server."""
+    return partial_if(True, exceptions.TimeoutError(f"a call took longer than {timeout} s in all"))
+
+
+def is_partial(error: Exception) -> bool:
+    return bool(vars(error).get("partial"))
+
+
+def for_another_caller(error: Exception) -> Exception:
+    """Each caller notes things on its error, and a traceback would hold another's request."""
+    if isinstance(error, exceptions.RedisError):
+        return copy(error)
+    return exceptions.ConnectionError(f"{type(error).__name__}: {error}")
+
+
 def store_error(error: Exception, last_step: Call | float, timeout: float) -> StoreError:
     """Name the server, and say plainly what an operator has to mend."""
     step = vars(error).get("step", last_step)
@@ -72,6 +91,10 @@ def store_error(error: Exception, last_step: Call | float, timeout: float) -> St
         hint = "it is a read-only replica"
     elif isinstance(error, exceptions.AskError):
         hint = "it is part of a cluster, so the URL should start with redis+cluster://"
+    elif _NO_LUA.search(str(error)):
+        hint = "it cannot run the store's script, which needs Lua with the struct library"
+    elif not isinstance(error, exceptions.RedisError):
+        hint = type(error).__name__
     message = ": ".join(filter(None, [f"Redis at {node}", hint, str(error)]))
     waited = timeout if isinstance(error, exceptions.TimeoutError) else 0
-    return StoreError(message, waited=waited, partial=vars(error).get("partial", False))
+    return StoreError(message, waited=waited, partial=is_partial(error))

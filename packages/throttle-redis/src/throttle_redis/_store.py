@@ -21,7 +21,8 @@ class RedisStore:
 
     One client serves both sync and async code, unless it has a connection class or a connect
     function of its own: then pass an `async_client` too. The store opens connections of its own.
-    `timeout` is in seconds; it defaults to the URL's `?timeout=`, or 0.25.
+    `timeout` is in seconds;
+    it defaults to the URL's `?throttle_timeout=` or `?timeout=`, or 0.25.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class RedisStore:
         self._blocking.run(operations.delete(self._topology, keys))
 
     def clear(self, prefix: str) -> None:
-        self._blocking.run(operations.clear(self._topology, prefix))
+        self._blocking.run(operations.clear(self._topology, prefix), in_one_timeout=False)
 
     def close(self) -> None:
         self._blocking.close()
@@ -74,7 +75,7 @@ class RedisStore:
         await self._awaiting.run(operations.delete(self._topology, keys))
 
     async def aclear(self, prefix: str) -> None:
-        await self._awaiting.run(operations.clear(self._topology, prefix))
+        await self._awaiting.run(operations.clear(self._topology, prefix), in_one_timeout=False)
 
     async def aclose(self) -> None:
         await self._awaiting.close()

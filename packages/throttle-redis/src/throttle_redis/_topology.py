@@ -6,14 +6,23 @@ from time import monotonic
 from typing import Any
 
 from redis import exceptions
+from redis.crc import key_slot
 
-from ._steps import FAILURES, Node, Steps, command
+from ._steps import Node, Steps, command, is_partial
 
 
 class Topology(ABC):
+    has_slots = False
+    """Whether one command may name only keys of one cluster slot."""
+
     def shards(self, keys: Sequence[str]) -> Sequence[Sequence[str]]:
         """The keys in groups, each of which one command can name."""
-        return [keys] if keys else []
+        if not self.has_slots:
+            return [keys] if keys else []
+        by_slot: dict[int, list[str]] = {}
+        for key in keys:
+            by_slot.setdefault(key_slot(key.encode()), []).append(key)
+        return list(by_slot.values())
 
     @abstractmethod
     def primaries(self) -> Steps[list[Node]]: ...
@@ -67,7 +76,7 @@ class Discovered(Topology):
         for node in informants:
             try:
                 return self._learn(node, (yield node, self._question, 1))
-            except FAILURES as error:
+            except Exception as error:
                 self._informants = [other for other in self._informants if other != node] + [node]
                 # After a timeout this request has waited enough; the next asks another server.
                 if isinstance(error, exceptions.TimeoutError) or node == informants[-1]:
@@ -78,11 +87,12 @@ class Discovered(Topology):
 
 
 class Sentinel(Discovered):
-    def __init__(self, sentinels: list[Node], service: str) -> None:
+    def __init__(self, sentinels: list[Node], service: str, host: str | None = None) -> None:
         # A primary that was replaced may go on taking writes for a while, so ask every second.
         question = command(b"SENTINEL", b"get-master-addr-by-name", service.encode())
         super().__init__(sentinels, question, trusted_for=1.0)
         self._service = service
+        self._host = host
 
     def __str__(self) -> str:
         return f"{self._service} under Sentinel at {', '.join(map(str, self._informants))}"
@@ -93,11 +103,12 @@ class Sentinel(Discovered):
             return (yield self._primaries[0], packed, 1)
         except exceptions.ReadOnlyError:
             return (yield (yield from self.primaries())[0], packed, 1)
-        except (exceptions.ConnectionError, exceptions.TimeoutError):
-            self._doubt()
+        except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
+            if not is_partial(error):
+                self._doubt()
             raise
 
     def _learn(self, informant: Node, answer: Any) -> None:
         if not answer:
             raise exceptions.ResponseError(f"this Sentinel has no service {self._service!r}")
-        self._primaries = [Node(answer[0].decode(), int(answer[1]))]
+        self._primaries = [Node(self._host or answer[0].decode(), int(answer[1]))]

@@ -2,23 +2,37 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import redis
-from redis.connection import parse_url
+from redis.connection import parse_url, to_bool
 
 from throttle_core import ConfigError
 
 from ._clients import address
 from ._cluster import Cluster
-from ._dialer import Dialers, dialer, parameters
+from ._dialer import Dialers, dialer
+from ._settings import parameters
 from ._steps import Node
 from ._topology import OneServer, Sentinel, Topology
 
 SCHEME = re.compile(r"(?:(?:redis|valkey)(s?)(?:\+(cluster|sentinel))?|(unix))://", re.IGNORECASE)
 _DEFAULT_TIMEOUT = 0.25
-_OUR_OPTIONS = {"timeout", "sentinel_username", "sentinel_password"}
+_OUR_OPTIONS = {"timeout", "throttle_timeout", "sharded", "sentinel_username", "sentinel_password"}
+_NEVER_TEXT = {
+    "credential_provider",
+    "redis_connect_func",
+    "socket_keepalive_options",
+    "ssl_ocsp_context",
+}
+_LEFT_AS_TEXT: dict[str, Callable[[str], object]] = {
+    "throttle_timeout": float,
+    "socket_type": int,
+    "ssl_min_version": int,
+    **dict.fromkeys(["sharded", "ssl_validate_ocsp", "ssl_validate_ocsp_stapled"], to_bool),
+}
 _ESCAPES = "in a password, write / as %2F, # as %23, ? as %3F, @ as %40 and [ as %5B"
 
 
@@ -44,9 +58,14 @@ def read_url(url: str, timeout: float | None) -> tuple[Topology, Dialers, float]
         parts = urlsplit(url)
         credentials, at, hosts = parts.netloc.rpartition("@")
         addresses = [urlsplit(f"//{host.strip()}") for host in hosts.split(",")]
-        default_port = 26379 if kind == "sentinel" else 6379
+        query = dict(parse_qsl(parts.query))
+        default_port = int(query.get("port", 26379 if kind == "sentinel" else 6379))
         nodes = [
-            Node(each.hostname or "localhost", each.port or default_port) for each in addresses
+            Node(
+                unquote(each.hostname or "") or query.get("host", "localhost"),
+                each.port or default_port,
+            )
+            for each in addresses
         ]
     except ValueError:
         raise ConfigError(f"the Redis URL has a bad host or port; {_ESCAPES}") from None
@@ -64,7 +83,9 @@ def read_url(url: str, timeout: float | None) -> tuple[Topology, Dialers, float]
         raise ConfigError("a Redis URL ends in a database number, like redis://host:6379/0")
     base = f"unix://{credentials}{at}" if unix else f"redis{tls}://{credentials}{at}host/"
     connection_class, options = _options(f"{base}{path}?{parts.query}")
-    timeout = checked_timeout(options.get("timeout") if timeout is None else timeout)
+    if timeout is None:
+        timeout = options.get("throttle_timeout", options.get("timeout"))
+    timeout = checked_timeout(timeout)
     servers = dialer(connection_class, options)
 
     if kind == "sentinel":
@@ -78,7 +99,9 @@ def read_url(url: str, timeout: float | None) -> tuple[Topology, Dialers, float]
         return Cluster(nodes, timeout), Dialers(servers), timeout
     if len(nodes) > 1:
         raise ConfigError("for several hosts, start with redis+cluster:// or redis+sentinel://")
-    return OneServer(address(options) if unix else nodes[0]), Dialers(servers), timeout
+    topology = OneServer(address(options) if unix else nodes[0])
+    topology.has_slots = bool(options.get("sharded"))
+    return topology, Dialers(servers), timeout
 
 
 def _options(url: str) -> tuple[type, dict[str, Any]]:
@@ -97,10 +120,16 @@ def _options(url: str) -> tuple[type, dict[str, Any]]:
         name = min(unknown)
         fix = "start the URL with rediss://" if name.startswith("ssl") else "check its spelling"
         raise ConfigError(f"the Redis URL has an unknown option {name!r}: {fix}")
-    try:
-        dialer(connection_class, options).connection(
-            Node("host", None if "path" in options else 1), 1
+    if objects := options.keys() & _NEVER_TEXT:
+        raise ConfigError(
+            f"a URL cannot hold {min(objects)}: give it to a client, in RedisStore(...)"
         )
-    except redis.RedisError as error:
+    try:
+        options.update(
+            (name, read(options[name]))
+            for name, read in _LEFT_AS_TEXT.items()
+            if isinstance(options.get(name), str)
+        )
+    except ValueError as error:
         raise ConfigError(f"the Redis URL has a bad option: {error}") from None
     return connection_class, options

@@ -11,6 +11,12 @@ from throttle_core import Batch, ConfigError, Outcome, advance
 
 from ._database import Database
 
+# A caller whose clock is behind must not shorten a life, or one ahead would find the row expired.
+_WRITE = """
+    INSERT INTO states VALUES (?, ?, ?)
+    ON CONFLICT (key) DO UPDATE SET state = excluded.state, expires = max(expires, excluded.expires)
+"""
+
 
 class SQLiteStore:
     """One exact limit for every process that opens this file, which must be on a local disk.
@@ -66,7 +72,7 @@ def _apply(batch: Batch, db: Connection) -> Outcome:
     states = _get(batch.keys, batch.now, db)
     outcome = advance(batch, states)
     for key, state, ttl in outcome.writes:
-        db.execute("REPLACE INTO states VALUES (?, ?, ?)", (key, state, batch.now + ttl))
+        db.execute(_WRITE, (key, state, batch.now + ttl))
     if outcome.writes and None in states:
         # Each new row clears away several expired ones, so the file stops growing.
         db.execute(

@@ -1,7 +1,5 @@
 """Looking into a live limiter: one request, or one client."""
 
-import asyncio
-
 from click import ClickException
 
 from throttle_core import (
@@ -14,12 +12,10 @@ from throttle_core import (
 from throttle_core.views import preview
 
 from ._loading import App
-from ._probing import store_failure
+from ._probing import ask, store_failure
 from ._terminal import rate, say, table
 
 Client = tuple[str, ...] | RequestInfo
-
-# The async calls are used throughout: a store made from an async client may have no other.
 
 
 def explain(app: App, request: RequestInfo) -> None:
@@ -27,10 +23,10 @@ def explain(app: App, request: RequestInfo) -> None:
     failure = store_failure(limiter)
     if failure:
         limiter = Limiter(**{**limiter.options, "store": MemoryStore()})
-    if app.site is None:
-        decision, passed_over = asyncio.run(limiter.apeek(None, request)), list[str]()
+    if (site := app.site) is None:
+        decision, passed_over = ask(limiter, lambda: limiter.apeek(None, request)), list[str]()
     else:
-        route, decision, passed_over = asyncio.run(preview(app.site, request, limiter))
+        route, decision, passed_over = ask(limiter, lambda: preview(site, request, limiter))
         say(f"Route: {route.name + ' (exempt)' * route.exempt if route else 'none'}")
     client = decision.request and decision.request.ip
     behind = f", behind the proxy {request.remote_addr}" if client != request.remote_addr else ""
@@ -53,7 +49,9 @@ def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
             "by address, or give module:attribute of a Rule with the same name and a fixed limit"
         )
     limiter.enabled = True  # One that is switched off still holds counts.
-    decision = asyncio.run(limiter.apeek(rule, key, cost=1 if callable(rule.cost) else None))
+    decision = ask(
+        limiter, lambda: limiter.apeek(rule, key, cost=1 if callable(rule.cost) else None)
+    )
     if decision.degraded:
         raise ClickException("the store stopped answering")
     _show(decision)
@@ -73,7 +71,7 @@ def reset(limiter: Limiter, rule: Rule, key: Client) -> None:
     _need_live_store(limiter)
     cannot_be_shown = callable(rule.limit) and isinstance(key, tuple)
     was_counted = cannot_be_shown or status(limiter, rule, key)
-    if not asyncio.run(limiter.areset(rule, key)):
+    if not ask(limiter, lambda: limiter.areset(rule, key)):
         raise ClickException("the store did not take the reset")
     if was_counted:
         say()

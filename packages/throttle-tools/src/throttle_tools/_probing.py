@@ -1,26 +1,52 @@
-"""Whether a store answers, and its name with no password."""
+"""Reaching a store from the command, and naming it with no password."""
 
 import asyncio
 import re
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import TypeVar
 
 from throttle_core import Batch, Change, Limiter, StoreError
 
+_Answer = TypeVar("_Answer")
+_TIME_TO_CONNECT = 3
+
+
+def ask(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:
+    """In a loop of its own, once a distant store has had time to connect.
+
+    The async calls are used throughout: a store made from an async client may have no other.
+    """
+
+    async def once_connected() -> _Answer:
+        deadline = monotonic() + _TIME_TO_CONNECT
+        while True:
+            try:
+                await limiter.store.aget(_probe_keys(limiter), round(limiter.clock() * 1000))
+                return await call()
+            except StoreError as error:
+                if not error.waited or monotonic() > deadline:
+                    raise
+
+    return asyncio.run(once_connected())
+
 
 def store_failure(limiter: Limiter, *, writing: bool = False) -> str:
-    keys = [f"{limiter.options['namespace'].strip()}:probe"]
-    now = round(limiter.clock() * 1000)
-
     async def probe() -> None:
-        await limiter.store.aget(keys, now)
         if writing:  # A replica, or a Redis that is full, reads but cannot count.
+            keys, now = _probe_keys(limiter), round(limiter.clock() * 1000)
             await limiter.store.aapply(Batch(keys, [Change("spend", "probe", 1, 1000, 1)], now))
             await limiter.store.adelete(keys)
 
     try:
-        asyncio.run(probe())
+        ask(limiter, probe)
     except StoreError as error:
         return _without_password(str(error)) or "StoreError"
     return ""
+
+
+def _probe_keys(limiter: Limiter) -> list[str]:
+    return [f"{limiter.options['namespace'].strip()}:probe"]
 
 
 def store_name(limiter: Limiter) -> str:
