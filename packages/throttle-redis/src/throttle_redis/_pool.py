@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from threading import Lock, Semaphore, Thread
+from threading import Lock, Thread
 from time import monotonic, process_time
 
 from redis import exceptions
@@ -30,7 +30,8 @@ class Pool:
         self._lock = Lock()
         self._idle: list[Link] = []
         self._waiting: deque[Future[Link]] = deque()
-        self._connecting = Semaphore(_MOST_CONNECTING)
+        self._connecting: list[Future[Link]] = []
+        """The turn that began each attempt that is under way, oldest first."""
         self._given_back = 0
         self._is_closed = False
 
@@ -86,8 +87,10 @@ class Pool:
                 return self._idle.pop(), deadline  # It has only just been given back.
             self._waiting.append(turn)
             given_back = self._given_back
-        if self._connecting.acquire(blocking=False):
-            _start(self._make_one, if_it_cannot=self._connecting.release)
+            if connects := len(self._connecting) < _MOST_CONNECTING:
+                self._connecting.append(turn)
+        if connects:
+            _start(lambda: self._make_one(turn), lambda: self._connecting.remove(turn))
         cpu_before = process_time()
 
         def fair_deadline() -> float:
@@ -102,16 +105,23 @@ class Pool:
             raise partial_if(self._given_back > given_back, late)
         return turn.result(), fair_deadline()
 
-    def _make_one(self) -> None:
+    def _make_one(self, attempt: Future[Link]) -> None:
         try:
-            self.give_back(self._connect())
+            link = self._connect()
         except Exception as error:
             with self._lock:
+                # An old attempt may fail just as the server comes back. The newest has the say.
+                is_newest = self._connecting[-1] is attempt
+                self._connecting.remove(attempt)
+                if not is_newest:
+                    return
                 failed, self._waiting = self._waiting, deque()
             for turn in filter(Future.set_running_or_notify_cancel, failed):
                 turn.set_exception(for_another_caller(error))
-        finally:
-            self._connecting.release()
+        else:
+            with self._lock:
+                self._connecting.remove(attempt)
+            self.give_back(link)
 
 
 def _start(work: Callable[[], None], if_it_cannot: Callable[[], None]) -> None:
