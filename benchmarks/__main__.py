@@ -7,7 +7,18 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import accuracy, added_time, algorithms, chart, growth, outage, profile, replaying, servers
+from . import (
+    accuracy,
+    added_time,
+    algorithms,
+    at_once,
+    chart,
+    growth,
+    outage,
+    profile,
+    replaying,
+    servers,
+)
 
 PACKAGES = "flask starlette redis flask-limiter limits slowapi throttled-py asgi-ratelimit"
 
@@ -26,6 +37,7 @@ def main() -> None:
         "servers": lambda: servers.run(other_core=cores[0]),
         "growth": growth.run,
         "algorithms": lambda: algorithms.run(options.traffic),
+        "at-once": lambda: at_once.run(cores),
         "outage": outage.run,
         "replay": replaying.run,
         "accuracy": lambda: accuracy.run(options.log or ["examples/access.log"]),

@@ -1,3 +1,4 @@
+import asyncio
 from secrets import token_hex
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from throttle_core.testing import FakeClock
 
+from .support.loops import FakeTimeLoop
 from .support.redis_servers import RedisServer, cluster
 from .support.sites import AsgiSite, WsgiSite
 
@@ -22,6 +24,19 @@ settings.load_profile("seeded")
 @pytest.fixture
 def clock():
     return FakeClock(1_800_000_000.0)
+
+
+@pytest.fixture
+def fake_time_loop(clock):
+    with asyncio.Runner(loop_factory=lambda: FakeTimeLoop(clock)) as runner:
+        yield runner
+
+
+@pytest.fixture(scope="session")
+def django_ready(tmp_path_factory):
+    from .frameworks.apps import set_up_django
+
+    set_up_django(tmp_path_factory.mktemp("django") / "site.db")
 
 
 @pytest.fixture(scope="session")

@@ -5,11 +5,6 @@ import pytest
 from . import apps
 
 
-@pytest.fixture(scope="session")
-def django_ready(tmp_path_factory):
-    apps.set_up_django(tmp_path_factory.mktemp("django") / "site.db")
-
-
 @pytest.fixture
 def open_app(clock, django_ready):
     """Makes an app of one kind, on the fake clock unless it is given a limiter."""

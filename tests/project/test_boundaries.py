@@ -16,6 +16,7 @@ EXPORTS = {
         MemoryStore Outcome Quota Reason Request RequestInfo Response Rule Store StoreError
         advance bearer everyone header hookimpl make_limiter param wrap
     """,
+    "throttle_core.serving": "HeldBody Keeper apply_or_undo wait",
     "throttle_core.testing": "FakeClock StoreConformance",
     "throttle_core.views": """
         Asked LimitOptions PlacedLimit Rates Route Rules Site ViewLimit Visit decorate
@@ -90,7 +91,7 @@ def imports(package):
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-def test_the_export_list(name):
+def test_the_export_list(name, django_ready):
     module = importlib.import_module(name)
     assert module.__all__ == EXPORTS[name].split()
     assert all(hasattr(module, export) for export in module.__all__)
@@ -110,7 +111,7 @@ def test_a_package_imports_what_it_declares_and_no_sibling_but_the_core(package)
 @pytest.mark.parametrize("package", PACKAGES[1:])
 def test_a_package_uses_only_the_cores_public_names(package):
     used = {pair for pair in imports(package) if pair[0].startswith("throttle_core")}
-    public = ["throttle_core", "throttle_core.views"]
+    public = ["throttle_core", "throttle_core.serving", "throttle_core.views"]
     assert used <= {(module, name) for module in public for name in EXPORTS[module].split()}
     private = {
         node.attr
@@ -133,7 +134,7 @@ def test_no_module_of_the_core_reads_anothers_private_attributes():
     own = {(file, node.attr) for file, node in used if ast.unparse(node.value) == "self"}
     private = {(file, node.attr) for file, node in used if re.fullmatch("_[^_].*", node.attr)}
     assert len({file for file, _ in private}) > 15
-    assert private - own == {("decision.py", "_receipt")}  # Its own, and set from outside a method.
+    assert private - own == set()
 
 
 def test_the_core_does_no_io():

@@ -61,9 +61,27 @@ def test_any_history(agrees, suffix, limit, burst, period, data):
             sign * data.draw(sizes(limit) if action == "spend" else sizes(10**15)),
             data.draw(st.sampled_from(stamps)),
             burst=burst if suffix == "-bucket" else 0,
-            ends=end_of,
+            ends=end_of if suffix == "-calendar" else None,
+            max_delay=data.draw(st.just(0) | sizes(LONGEST)) if suffix == "-bucket" else 0,
         )
         agrees([change], now)
+
+
+@settings(phases=[Phase.generate])
+@given(limit=sizes(1000), lease=sizes(LONGEST), data=st.data())
+def test_any_history_of_places(agrees, limit, lease, data):
+    agrees.start_afresh()
+    now, expiries = START, []
+    for _ in range(16):
+        now += data.draw(st.integers(-2, 3) | st.integers(-lease // 4, lease // 2))
+        expiries.append(now + lease)
+        amount = data.draw(st.integers(1, 3) | sizes(limit))
+        if sign := data.draw(st.sampled_from([0, 0, 1, -1])):
+            stamp = data.draw(st.sampled_from(expiries))
+            agrees([Change("settle-places", "rule", lease, limit, sign * amount, stamp)], now)
+        else:
+            ban = Change("ban", "rule", 5000)
+            agrees([ban, Change("spend-places", "rule", lease, limit, amount)], now)
 
 
 @settings(max_examples=10)
@@ -86,7 +104,7 @@ def test_a_ban_lives_exactly_as_long_as_it_lasts(agrees, length):
     agrees([Change("unban", "rule", 0)], START + length)
 
 
-@pytest.mark.parametrize("codes", [(5, 0), (0, 5)])
+@pytest.mark.parametrize("codes", [(9, 0), (0, 9)])
 def test_an_unknown_kind_is_an_error_that_writes_nothing(server, monkeypatch, codes):
     store = RedisStore(server.url, timeout=10)
     changes = [Change(kind, "rule", 60_000, 5, 1) for kind in ("spend", "from-the-future")]
@@ -105,6 +123,7 @@ def test_format_1_of_the_other_algorithms(server):
     now = datetime(2027, 1, 15, 8, 0, 20, tzinfo=UTC).timestamp()
     for name in names:
         limiter.hit(Rule("6/minute", name="r", algorithm=name), "ann", cost=2, now=now)
+    limiter.hit(Rule("6 at once", name="r"), "ann", cost=2, now=now)
     stored = {key.decode(): server.admin.get(key) for key in server.admin.keys()}
     limiter.close()
 
@@ -115,6 +134,7 @@ def test_format_1_of_the_other_algorithms(server):
     assert {key.partition("}")[2]: value for key, value in stored.items()} == {
         ":r:60000:log": state(0xF6, at + 60_000, at, 2),
         ":r:60000:bucket": state(0xF7, at + 20_000, at, 2, 0),
+        ":r:places": state(0xFA, at + 60_000, at + 60_000) + (2).to_bytes(2),
         ":r:60000:fixed": state(0xF8, at + 60_000, 2),
         ":r:60000:calendar": state(0xF9, at + 40_000, 2),
     }

@@ -2,12 +2,14 @@
 
 from __future__ import annotations  # Or each request would evaluate those of its closure.
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from functools import lru_cache
 from typing import Any, Unpack
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, Response, make_limiter
+from throttle_core.serving import Keeper
 
 from ._scope import Scope, ScopeRequest, root_of
 
@@ -59,13 +61,25 @@ class ThrottleMiddleware:
                 await limiter.afinish(decision, 403)
             await send(message)
 
+        keeper = Keeper(limiter, decision, _running_loop())
         try:
+            if decision.delay and decision is not outer:
+                await asyncio.sleep(decision.delay)
             await self.app(scope, receive, send_with_headers)
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
             await limiter.afinish(decision, 500)
             raise
+        finally:
+            await keeper.release()
         # The scope holds the decision, which holds the request: a cycle would wait for the GC.
         request.raw = {**scope, "throttle.decision": None}
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:  # Trio
+        return None
 
 
 async def _refuse(response: Response, scope: Scope, receive: Receive, send: Send) -> None:

@@ -14,7 +14,7 @@ from ._http.headers import HeaderPairs
 from ._http.request import RequestInfo
 from ._planning.plan import Plan
 from ._planning.planner import Asked
-from ._results.decision import Decision, awaits_status, mark_answered, verdict_of
+from ._results.decision import Decision, awaits_status, mark_answered, receipt_of, verdict_of
 from ._stores.protocol import Store
 from ._stores.steps import Steps, arun, run
 
@@ -161,6 +161,23 @@ class Limiter:
     ) -> bool:
         return await self.asettle(decision, 0, rule=rule, now=now)
 
+    def release(self, decision: Decision, *, now: float | None = None) -> bool:
+        """Give back its places, and those of the calls that joined it.
+
+        False if it holds none, or the store was not reached: then their lease frees them.
+        """
+        return self._holds_places(decision) and run(self._releasing(decision, now))
+
+    async def arelease(self, decision: Decision, *, now: float | None = None) -> bool:
+        return self._holds_places(decision) and await arun(self._releasing(decision, now))
+
+    def renew(self, decision: Decision, *, now: float | None = None) -> bool:
+        """Lease those places afresh. False if there are none, one is lost, or the store is down."""
+        return self._holds_places(decision) and run(self._renewing(decision, now))
+
+    async def arenew(self, decision: Decision, *, now: float | None = None) -> bool:
+        return self._holds_places(decision) and await arun(self._renewing(decision, now))
+
     def reset(self, rule: Rules, key: Asked = None, *, now: float | None = None) -> bool:
         """Forget one client under these rules, bans included. False if the store is down."""
         return run(self._engine.resetting(rule, key, self._milliseconds(now)))
@@ -196,6 +213,16 @@ class Limiter:
         # Only a `count_if` has any use for the time, and a clock may count its readings.
         at = self._milliseconds(now) if awaits_status(decision) else 0
         return self._engine.finishing(decision, status, at)
+
+    def _holds_places(self, decision: Decision) -> bool:
+        verdict_of(decision)  # It refuses what is no decision.
+        return decision.lease is not None
+
+    def _releasing(self, decision: Decision, now: float | None) -> Steps[bool]:
+        return receipt_of(decision).leases.release(verdict_of(decision), self._milliseconds(now))
+
+    def _renewing(self, decision: Decision, now: float | None) -> Steps[bool]:
+        return receipt_of(decision).leases.renew(verdict_of(decision), self._milliseconds(now))
 
     def _peeking(
         self, rule: Rules | None, key: Asked, cost: int | None, now: float | None

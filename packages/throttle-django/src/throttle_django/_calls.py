@@ -3,8 +3,6 @@
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
-from asgiref.sync import sync_to_async
-
 from throttle_core import Decision, Limiter
 from throttle_core.views import Asked, PlacedLimit, Rules
 
@@ -27,7 +25,7 @@ def acharge(
 
     async def charging() -> Decision:
         if visit.site.calls_the_app(rule):
-            return await sync_to_async(charge)(request, rule, key, cost=cost)
+            return await visit.on_a_thread(lambda: charge(request, rule, key, cost=cost))
         return raise_if_refused(await visit.acharge(describe(request), rule, key, cost), request)
 
     return visit.must_await(charging())
@@ -52,6 +50,6 @@ async def acheck(request: Any, limits: Sequence[PlacedLimit]) -> None:
     visit = visit_of(request)
     rules = [*(rule for placed in limits for rule in placed.rules), *visit.per_view_due]
     if visit.site.calls_the_app(rules):
-        await sync_to_async(check)(request, limits)
+        await visit.on_a_thread(check, request, limits)
     else:
         raise_if_refused(await visit.acheck(describe(request), limits), request)

@@ -1,14 +1,17 @@
 """The middleware: the site's check before the view, and the headers on the response."""
 
+import asyncio
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
+from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
+from ._places import arelease_after_a_failure, release_after_each_request, renew_between_chunks
 from ._refusal import Refused, word
 from ._site import current_site
 from ._visit import DjangoVisit, describe, visit_in, visit_of
@@ -27,27 +30,43 @@ class ThrottleMiddleware:
         if self._is_async:
             markcoroutinefunction(self)
             self.process_view = self._aprocess_view  # type: ignore[method-assign, assignment]
-        _come_before_catch_alls(self.process_exception)
+        if (handler := _handler_that_is_loading_us()) is not None:
+            # Django asks the middleware below ours first, and one that takes any exception would
+            # make a refusal a 500. So far the list holds just those.
+            handler._exception_middleware.insert(0, self.process_exception)
+            if isinstance(handler, ASGIHandler):
+                release_after_each_request(handler)
 
     def __call__(self, request: HttpRequest) -> Any:
-        if visit_in(request):  # The middleware is listed twice.
+        visit = visit_in(request) or DjangoVisit(request)
+        if visit.has_passed_middleware:  # It is listed twice.
             return self.get_response(request)
+        visit.has_passed_middleware = True
         if self._is_async:
-            return self._acall(request)
-        visit = DjangoVisit(request)
-        response = self.get_response(request)
-        if visit.has_more_to_do(response):
-            response = _leave(visit, request, response)
-        return _adding(response, visit.finish(response.status_code))
+            return self._acall(request, visit)
+        try:
+            response = self.get_response(request)
+            if visit.has_more_to_do(response):
+                response = _leave(visit, request, response)
+            renew_between_chunks(request, visit, response)
+            return _adding(response, visit.finish(response.status_code))
+        except BaseException:
+            visit.release()
+            raise
 
-    async def _acall(self, request: HttpRequest) -> HttpResponseBase:
-        visit = DjangoVisit(request)
-        response = await self.get_response(request)
-        if visit.is_due(response.status_code) and not visit.site.entering_calls_the_app:
-            await visit.aleave(describe(request), visit.route_of(request))
-        if visit.has_more_to_do(response):
-            response = await sync_to_async(_leave)(visit, request, response)
-        return _adding(response, await visit.afinish(response.status_code))
+    async def _acall(self, request: HttpRequest, visit: DjangoVisit) -> HttpResponseBase:
+        visit.loop = visit.loop or asyncio.get_running_loop()
+        try:
+            response = await self.get_response(request)
+            if visit.is_due(response.status_code) and not visit.site.entering_calls_the_app:
+                await visit.aleave(describe(request), visit.route_of(request))
+            if visit.has_more_to_do(response):
+                response = await visit.on_a_thread(_leave, visit, request, response)
+            renew_between_chunks(request, visit, response)
+            return _adding(response, await visit.afinish(response.status_code))
+        except BaseException:
+            await arelease_after_a_failure(request, visit)
+            raise
 
     def process_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
         visit = visit_of(request)
@@ -57,7 +76,7 @@ class ThrottleMiddleware:
     async def _aprocess_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
         visit = visit_of(request)
         if visit.site.entering_calls_the_app:
-            return await sync_to_async(ThrottleMiddleware.process_view)(self, request)
+            return await visit.on_a_thread(ThrottleMiddleware.process_view, self, request)
         decision = await visit.aenter(describe(request), visit.route_of(request))
         return None if decision else await sync_to_async(word)(request, decision)
 
@@ -89,14 +108,9 @@ def _adding(response: HttpResponseBase, headers: list[tuple[str, str]]) -> HttpR
     return response
 
 
-def _come_before_catch_alls(process_exception: Callable[..., object]) -> None:
-    """Django asks the middleware below ours first, and one that takes any exception makes a 500.
-
-    It has no setting for that order. So this finds the handler that is loading us, whose list
-    holds just those so far, and goes to the front.
-    """
+def _handler_that_is_loading_us() -> Any:
+    """Django hands its middleware no reference to it."""
     frame = inspect.currentframe()
     while frame and not isinstance(frame.f_locals.get("self"), BaseHandler):
         frame = frame.f_back
-    if frame and frame.f_code.co_name == "load_middleware":
-        frame.f_locals["self"]._exception_middleware.insert(0, process_exception)
+    return frame.f_locals["self"] if frame and frame.f_code.co_name == "load_middleware" else None

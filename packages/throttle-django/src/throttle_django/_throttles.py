@@ -142,6 +142,8 @@ def _parse(rate: str) -> tuple[int, float]:
         raise ConfigError(
             f"a DRF throttle has one rate, not {rate!r}: give each a class of its own"
         )
+    if not period:
+        raise ConfigError(f"a DRF throttle counts over time: for {rate!r}, put @limit on the view")
     return 0 if is_zero else limit, period
 
 

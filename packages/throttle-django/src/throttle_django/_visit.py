@@ -1,23 +1,30 @@
 """One request, as throttle sees it."""
 
-from collections.abc import Sequence
-from typing import Any
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+from asgiref.sync import sync_to_async
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
 from throttle_core import ConfigError, Decision, Request
 from throttle_core.views import PlacedLimit, Route, Visit, describe_request
 
+from ._places import release_at_the_end
 from ._settings import MIDDLEWARE, has_middleware
 from ._site import DjangoSite, current_site
 from ._urls import aliases_of
 
 _ATTRIBUTE = "_throttle_visit"
+_Result = TypeVar("_Result")
 
 
 class DjangoVisit(Visit):
     site: DjangoSite
+    has_passed_middleware = False
+    _owed: list[float] | None = None
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(current_site())
@@ -25,6 +32,32 @@ class DjangoVisit(Visit):
         """The last refusal that was raised. The app may have caught it."""
         self.after_drfs_checks: list[Sequence[PlacedLimit]] = []
         setattr(request, _ATTRIBUTE, self)
+        release_at_the_end(request, self)
+
+    def sleep(self, seconds: float) -> None:
+        if self._owed is None:
+            time.sleep(seconds)
+        else:
+            self._owed.append(seconds)
+
+    async def asleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def on_a_thread(self, check: Callable[..., _Result], *arguments: object) -> _Result:
+        """For a check whose callbacks may use the ORM. Any wait is done here, on the loop."""
+        owed: list[float] = []
+
+        def without_sleeping() -> _Result:
+            self._owed = owed
+            try:
+                return check(*arguments)
+            finally:
+                self._owed = None
+
+        result = await sync_to_async(without_sleeping)()
+        if owed:
+            await asyncio.sleep(sum(owed))
+        return result
 
     def take_what_waits(self) -> list[Sequence[PlacedLimit]]:
         waiting, self.after_drfs_checks = self.after_drfs_checks, []

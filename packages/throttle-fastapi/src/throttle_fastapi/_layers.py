@@ -14,6 +14,7 @@ from throttle_core import Decision
 
 from ._refusal import POLICY_VIOLATION, Refused, can_be_answered, raise_if_refused, word
 from ._site import FastAPISite
+from ._threads import may_outlive_its_task, run_apart
 from ._visit import FastAPIVisit, visits_in
 
 # Before a handshake is accepted, the server sends a close as a 403.
@@ -32,6 +33,7 @@ class SiteCheck:
     app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        runs_apart = False
         for visit in visits_in(scope):
             if visit.has_entered:
                 continue
@@ -44,8 +46,10 @@ class SiteCheck:
             connection = _connection(scope, receive, send)
             route = entry.route_for(scope.get("method", "GET")) if entry else None
             raise_if_refused(await visit.aenter(visit.describe(connection), route), connection)
+            runs_apart = runs_apart or may_outlive_its_task(visit, route, scope)
         try:
-            await self.app(scope, receive, send)
+            rest = self.app(scope, receive, send)
+            await (run_apart(rest, visits_in(scope)) if runs_apart else rest)
         except ExceptionGroup as group:
             refusals, others = group.split(Refused)
             if others or not refusals:
@@ -108,6 +112,9 @@ class Headers:
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
             await visit.afinish(500)
             raise
+        finally:
+            task = visit.abandoned
+            await visit.arelease(after=None if task is None else lambda: task)
         visit.check_awaited()  # A stream or a WebSocket may have charged since it began.
 
 

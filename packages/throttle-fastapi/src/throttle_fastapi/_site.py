@@ -99,7 +99,8 @@ class FastAPISite(Site):
         self._noteworthy = [
             entry
             for entry in self.entries
-            if entry.children is not None or any(route.exempt for route in entry.all_routes())
+            if entry.children is not None
+            or any(route.exempt or route.may_take_places for route in entry.all_routes())
         ]
         return (route for entry in self.entries for route in entry.all_routes())
 

@@ -1,9 +1,13 @@
 """One request or WebSocket, as throttle sees it."""
 
+import asyncio
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import anyio
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
@@ -26,8 +30,18 @@ class FastAPIVisit(Visit):
         self.mount: Entry | None = None
         """The mounted app that the request is on its way to."""
         self.has_answered = False
+        self.abandoned: asyncio.Future[None] | None = None
+        """The rest of the request, if it was cancelled while its endpoint ran on a thread."""
+        with suppress(RuntimeError):  # Trio
+            self.loop = asyncio.get_running_loop()
         # A mounted app may have a Throttle of its own, and then a request has two visits.
         scope[_VISITS] = [*(each for each in visits_in(scope) if not each.has_answered), self]
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def asleep(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
 
     def describe(self, connection: HTTPConnection) -> Request:
         scope = connection.scope

@@ -9,6 +9,7 @@ from flask import Flask, Response, current_app, has_app_context
 from throttle_core import ConfigError, Limiter, LimiterOptions
 from throttle_core.views import Rates
 
+from ._places import KeepingPlaces
 from ._refusal import Refused, raise_if_refused, word
 from ._site import EXTENSION, FlaskSite
 from ._visit import current_visit
@@ -48,6 +49,7 @@ class Throttle:
         app.dispatch_request = _wording_refusals(_checked_first(app.dispatch_request))  # type: ignore[method-assign]
         app.handle_user_exception = _wording_refusals(app.handle_user_exception)  # type: ignore[method-assign]
         app.process_response = _with_headers(app.process_response)  # type: ignore[method-assign]
+        app.wsgi_app = KeepingPlaces(app.wsgi_app)  # type: ignore[method-assign]
         app.teardown_request(_finish_after_an_error)
 
     @property
@@ -93,7 +95,7 @@ def _with_headers(process: Callable[..., Response]) -> Callable[..., Response]:
         if (refusal := visit.unworded_refusal) is not None:
             visit.refusal = refusal
             response = _replacing(response, current_app.make_response(word(Refused(refusal))))
-        response = process(*context, response)
+        response = visit.response = process(*context, response)
         for name, value in visit.finish(response.status_code):
             response.headers.setdefault(name, value)
         return response

@@ -1,18 +1,22 @@
 """The request that Flask is serving, as throttle sees it."""
 
+import time
 from collections import ChainMap
 from typing import Any
 
-from flask import Flask, current_app, request
+from flask import Flask, Response, current_app, request
 
 from throttle_core import ConfigError, Request
 from throttle_core.views import Route, Visit, describe_request
 
 from ._site import EXTENSION, FlaskSite
 
+VISITS = "throttle.flask_visits"
+
 
 class FlaskVisit(Visit):
     site: FlaskSite
+    response: Response | None = None
 
     def __init__(self, site: FlaskSite) -> None:
         super().__init__(site)
@@ -27,6 +31,10 @@ class FlaskVisit(Visit):
             # A copy too, since a `url_value_preprocessor` takes values out.
             params=ChainMap(native.view_args or {}, dict(native.view_args or {})),
         )
+        native.environ.get(VISITS, []).append(self)
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     @property
     def route(self) -> Route | None:

@@ -17,6 +17,7 @@ _ALGORITHMS = {
     "-bucket": "token_bucket",
     "-fixed": "fixed_window",
     "-calendar": "calendar",
+    "-places": "places",
 }
 _KINDS = {
     action + suffix: (action_code, algorithm_code)
@@ -64,7 +65,7 @@ def _up_to_the_time(
             change.capacity,
             change.amount,
             change.window,
-            end,
+            end or change.max_delay,  # No algorithm has both.
         )
         for change, end in zip(changes, ends, strict=True)
     )

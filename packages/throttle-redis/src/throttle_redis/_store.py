@@ -1,11 +1,13 @@
 """The Redis store."""
 
+import asyncio
 from collections.abc import Sequence
 
 import redis
 import redis.asyncio
 
 from throttle_core import Batch, ConfigError, Outcome
+from throttle_core.serving import apply_or_undo
 
 from . import _operations as operations
 from ._awaiting import AwaitingDriver
@@ -21,8 +23,7 @@ class RedisStore:
 
     One client serves both sync and async code, unless it has a connection class or a connect
     function of its own: then pass an `async_client` too. The store opens connections of its own.
-    `timeout` is in seconds;
-    it defaults to the URL's `?throttle_timeout=` or `?timeout=`, or 0.25.
+    `timeout` is in seconds. It defaults to the URL's `?throttle_timeout=` or `?timeout=`, or 0.25.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class RedisStore:
         self._blocking.close()
 
     async def aapply(self, batch: Batch) -> Outcome:
-        return await self._awaiting.run(operations.apply(self._topology, batch))
+        return await apply_or_undo(asyncio.get_running_loop(), self._aapply, batch)
 
     async def aget(self, keys: Sequence[str], now: int) -> list[bytes | None]:
         return await self._awaiting.run(operations.get(self._topology, keys, now))
@@ -80,3 +81,6 @@ class RedisStore:
     async def aclose(self) -> None:
         await self._awaiting.close()
         self._blocking.close()
+
+    async def _aapply(self, batch: Batch) -> Outcome:
+        return await self._awaiting.run(operations.apply(self._topology, batch))

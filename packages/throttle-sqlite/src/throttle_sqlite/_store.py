@@ -1,5 +1,6 @@
 """The SQLite store. It reads, calls the core's `advance` and writes, knowing nothing of windows."""
 
+import asyncio
 import math
 import os
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from throttle_core import Batch, ConfigError, Outcome, advance
+from throttle_core.serving import apply_or_undo
 
 from ._database import Database
 
@@ -52,7 +54,7 @@ class SQLiteStore:
         self._database.close()
 
     async def aapply(self, batch: Batch) -> Outcome:
-        return await self._database.arun(partial(_apply, batch))
+        return await apply_or_undo(asyncio.get_running_loop(), self._aapply, batch)
 
     async def aget(self, keys: Sequence[str], now: int) -> list[bytes | None]:
         return await self._database.arun(partial(_get, keys, now))
@@ -65,6 +67,9 @@ class SQLiteStore:
 
     async def aclose(self) -> None:
         await self._database.aclose()
+
+    async def _aapply(self, batch: Batch) -> Outcome:
+        return await self._database.arun(partial(_apply, batch))
 
 
 def _apply(batch: Batch, db: Connection) -> Outcome:

@@ -65,6 +65,8 @@ def _rule_row(rule: Rule, options: Mapping[str, Any], paths: list[Any]) -> list[
         rule.cost != 1 and f"cost {_name(rule.cost)}",
         rule.count_if and f"count_if {_name(rule.count_if)}",
         rule.ban and f"ban {rule.ban:.12g} s",
+        rule.lease and f"lease {rule.lease:.12g} s",
+        rule.max_delay and f"max_delay {rule.max_delay:.12g} s",
         rule.dry_run and "dry run",
         rule.on_store_error and f"on_store_error {rule.on_store_error}",
     ]

@@ -82,6 +82,8 @@ def _show(decision: Decision) -> None:
     verdict = f"would {'pass' if decision else 'be refused'} ({decision.reason})"
     if decision.retry_after is not None:
         verdict += f" by rule {decision.rule!r}, for {decision.retry_after:,} s more"
+    if decision.delay:
+        verdict += f" after waiting {decision.delay:,.12g} s"
     say(f"A request {verdict}.", "green" if decision else "red")
     for name in decision.would_refuse:
         say(f"The dry run {name!r} would refuse it.", "yellow")
@@ -94,7 +96,7 @@ def _show(decision: Decision) -> None:
                     q.key if isinstance(q.key, str) else ", ".join(q.key),
                     rate(q.limit, q.period),
                     q.remaining,
-                    f"{q.reset:,} s",
+                    f"{q.reset:,} s" if q.period else f"{max(q.limit - q.remaining, 0)} held",
                 ]
                 for q in decision.quotas
             ),

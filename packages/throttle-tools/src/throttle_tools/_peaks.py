@@ -1,7 +1,9 @@
 """Each client's busiest period, measured with the limiter's own window."""
 
-import math
+from bisect import bisect_left
+from collections import Counter
 from functools import lru_cache
+from itertools import accumulate
 
 from throttle_core import Batch, Change, advance
 
@@ -23,13 +25,18 @@ class Peaks:
                 return
             peak += 1
 
-    def summary(self) -> dict[str, int]:
-        peaks = sorted(peak for peak, _ in self._clients.values())
-        thousandths = {"median": 500, "p99": 990, "p999": 999, "most": 1000}
-        return {
-            name: peaks[math.ceil(share * len(peaks) / 1000) - 1]
-            for name, share in thousandths.items()
-        }
+    def summary(self) -> dict[str, float]:
+        return percentiles(Counter(peak for peak, _ in self._clients.values()))
+
+
+def percentiles(counts: Counter[float]) -> dict[str, float]:
+    values = sorted(counts)
+    up_to = list(accumulate(counts[value] for value in values))
+    thousandths = {"median": 500, "p99": 990, "p999": 999, "most": 1000}
+    return {
+        name: values[bisect_left(up_to, share * up_to[-1] / 1000)]
+        for name, share in thousandths.items()
+    }
 
 
 @lru_cache(maxsize=4096)

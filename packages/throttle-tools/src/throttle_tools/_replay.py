@@ -32,9 +32,13 @@ class Policy:
         self.rules = {rule.name: RuleScore(rule.dry_run) for rule in original.rules}
         self.blocked = 0
         self.safelisted = 0
+        self.waits: Counter[float] = Counter()
+        """How many requests a `max_delay` queued for so many seconds."""
+        self.untried = {r.name for r in original.rules for _, time in r.rates or () if not time}
+        """The rules that limit requests at once. A log does not tell which overlapped."""
         self.needs_status = any(rule.count_if for rule in original.rules)
 
-    def score(self, decision: Decision, client: str) -> None:
+    def score(self, decision: Decision, client: str, now: float) -> None:
         reason = decision.reason
         if reason == "safelisted":
             self.safelisted += 1
@@ -49,6 +53,11 @@ class Policy:
                 self.rules[name].clients.add(client)
             for name in decision.would_refuse:
                 self.rules[name].refusals[client] += 1
+            if delay := decision.delay:
+                self.waits[round(delay, 3 if delay < 10 else 0)] += 1
+            if decision.lease:
+                self.untried.update(quota.rule for quota in decision.quotas if not quota.period)
+                self.limiter.release(decision, now=now)
             if reason != "ok":
                 self.refusals[client] += 1
                 self.rules[decision.rule or ""].refusals[client] += 1
@@ -66,6 +75,7 @@ class Replay:
             for each in limiters.values()
             for rule in each.rules
             for _, period in rule.rates or ()
+            if period
         }
         self.peaks = [Peaks(period) for period in sorted(periods or [60.0])[:_MOST_PERIODS]]
         self._names: dict[str | None, str] = {}
@@ -84,7 +94,7 @@ class Replay:
             for column, policy in columns:
                 decision = policy.limiter.decide(request, now)
                 client = client or self._client(decision, peer)
-                policy.score(decision, client)
+                policy.score(decision, client, now)
                 if not decision.allowed:
                     counts[column] += 1
                 elif policy.needs_status:

@@ -21,6 +21,14 @@ def report(summary: Summary) -> None:
         ["Policy", "Requests refused", "Clients refused"],
         ([each["name"], *_shares(each, summary)] for each in policies),
     )
+    if queued := [each for each in policies if each["waited"]]:
+        table(
+            ["Policy", "Would have waited", "Median", "99%", "99.9%", "Longest"],
+            (
+                [each["name"], each["waited"], *(f"{n:,g} s" for n in each["waits"].values())]
+                for each in queued
+            ),
+        )
     _by_rule(policies[0])
     if summary["most_refused"]:
         table(

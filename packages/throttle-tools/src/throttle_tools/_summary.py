@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from ._logs import Logs
+from ._peaks import percentiles
 from ._replay import Policy, Replay
 from ._sandbox import CORE
 from ._terminal import counted
@@ -50,6 +51,8 @@ def _policy(policy: Policy) -> Summary:
         "refused_clients": len(policy.refusals),
         "safelisted": policy.safelisted,
         "blocked": policy.blocked,
+        "waited": policy.waits.total(),
+        "waits": percentiles(policy.waits) if policy.waits else None,
         "rules": [
             {
                 "name": name,
@@ -94,6 +97,11 @@ def _notes_on_the_rules(replay: Replay) -> list[str]:
     for policy in replay.policies:
         for owner, error in policy.sandbox.errors.items():
             notes.append(f"A callback of {owner} was passed over where it raised {error}")
+        for name in sorted(policy.untried):
+            notes.append(
+                f"Rule {name!r} limits requests at once, which a log cannot try: it does not tell "
+                "which requests overlapped. Every request was given a place."
+            )
         for name, score in policy.rules.items():
             if not score.requests:
                 notes.append(f"Rule {name!r} matched nothing.")

@@ -44,6 +44,8 @@ def duration(seconds: float) -> str:
 
 
 def rate(units: int, seconds: float) -> str:
+    if not seconds:
+        return f"{units} at once"
     period = duration(seconds)
     return f"{units}/{period}" if period.isalpha() else f"{units} per {period}"
 

@@ -4,12 +4,14 @@ from __future__ import annotations  # Or each request would evaluate those of it
 
 import inspect
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator
 from http.client import responses
 from typing import Any, Unpack
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, MemoryStore, make_limiter
+from throttle_core.serving import HeldBody, wait
 
 from ._environ import EnvironRequest
 
@@ -64,13 +66,19 @@ class ThrottleMiddleware:
             return start_response(status, [*headers, *ours], exc_info)
 
         try:
+            if decision.delay and decision is not outer:
+                wait(decision.delay, limiter, decision, time.sleep)
             body = self.app(environ, start)
-        except Exception:
-            limiter.finish(decision, 500)
+        except BaseException as error:
+            limiter.release(decision)
+            if isinstance(error, Exception):
+                limiter.finish(decision, 500)
             raise
-        if started:
+        if not started:
+            body = _WatchedBody(body, on_error=lambda: limiter.finish(decision, 500))
+        elif decision.lease is None:
             return body  # Untouched, which keeps close() and wsgi.file_wrapper working.
-        return _WatchedBody(body, on_error=lambda: limiter.finish(decision, 500))
+        return HeldBody(body, limiter, decision)
 
     def _warn_of_workers(self) -> None:
         self._may_warn = False

@@ -21,6 +21,8 @@ class Counter(ABC):
     change: Change
     now: int
     used: int
+    delay = 0
+    """How long the change's amount has to queue, where it may."""
 
     @abstractmethod
     def __init__(self, change: Change, state: bytes | None, now: int) -> None: ...
@@ -53,6 +55,10 @@ class Counter(ABC):
     @abstractmethod
     def fits_at(self, room: int) -> int:
         """The first time at which at most `room` units are used, which is less than now are."""
+
+    def admits_at(self) -> int:
+        """The first time at which it no longer refuses an amount that can fit."""
+        return self.fits_at(self.change.capacity - self.change.amount)
 
     @abstractmethod
     def resets_at(self) -> int:

@@ -16,8 +16,8 @@ from .states import MAX_COUNT, Stored, emptied
 
 _TAG = 0xF6
 _HEAD_SIZE, _ENTRY_SIZE = 9, 16
-MAX_ENTRIES = 64
-LARGEST_STATE = _HEAD_SIZE + MAX_ENTRIES * _ENTRY_SIZE
+_MAX_ENTRIES = 64
+_LARGEST_STATE = _HEAD_SIZE + _MAX_ENTRIES * _ENTRY_SIZE
 
 
 class SlidingLog(Counter):
@@ -73,7 +73,7 @@ class SlidingLog(Counter):
             self._times.insert(place, time)
             self._units.insert(place, units)
         self.used += units
-        if len(self._times) > MAX_ENTRIES:
+        if len(self._times) > _MAX_ENTRIES:
             self._merge()
 
     def _take(self, time: int, units: int) -> None:
@@ -97,7 +97,7 @@ class SlidingLog(Counter):
 
 def _numbers_in(state: bytes | None) -> tuple[int, ...]:
     """Times and units, alternating."""
-    if not state or state[0] != _TAG or not _HEAD_SIZE < len(state) <= LARGEST_STATE:
+    if not state or state[0] != _TAG or not _HEAD_SIZE < len(state) <= _LARGEST_STATE:
         return ()
     entries, rest = divmod(len(state) - _HEAD_SIZE, _ENTRY_SIZE)
     return () if rest else unpack_from(f">{2 * entries}q", state, _HEAD_SIZE)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from .calendar import CalendarWindow
 from .counter import Counter
 from .fixed_window import FixedWindow
+from .places import Places
 from .sliding_log import SlidingLog
 from .sliding_window import SlidingWindow
 from .token_bucket import TokenBucket
@@ -19,6 +20,8 @@ class Algorithm(NamedTuple):
         return f"{action}-{self.suffix}" if self.suffix else action
 
     def counter_name(self, period: int) -> str:
+        if self.counter is Places:
+            return self.suffix  # Its period is the lease, which may change while places are held.
         return f"{period}:{self.suffix}" if self.suffix else f"{period}"
 
 
@@ -29,3 +32,5 @@ ALGORITHMS = {
     "fixed-window": Algorithm(FixedWindow, "fixed"),
     "calendar": Algorithm(CalendarWindow, "calendar"),
 }
+AT_ONCE = Algorithm(Places, "places")
+"""A rate chooses it, not `algorithm=`."""

@@ -3,6 +3,9 @@
 Each millisecond adds `limit` to the progress towards the next token, and a token takes `period` of
 that. Nothing is rounded, so the rate never drifts.
 
+With a `max_delay`, an amount that would fit within that time is charged now. The bucket is then
+overdrawn, and the debt is the queue that later requests wait behind.
+
 The state is the tag, the expiry (when it is full again), the time of the last refill, `used` and
 the progress.
 """
@@ -19,11 +22,12 @@ _LONGEST_DEBT = 10**14  # Some 3,000 years. It keeps times within what Lua's dou
 
 
 class TokenBucket(Counter):
-    __slots__ = ("_expiry", "_progress", "_refilled_at")
+    __slots__ = ("_expiry", "_progress", "_refilled_at", "delay")
 
     def __init__(self, change: Change, state: bytes | None, now: int) -> None:
         self.change, self.now = change, now
         self._expiry, self._refilled_at, self.used, self._progress = now, now, 0, 0
+        self.delay = 0
         if state is None or len(state) != _LAYOUT.size:
             return
         tag, expiry, refilled_at, used, progress = _LAYOUT.unpack(state)
@@ -34,6 +38,13 @@ class TokenBucket(Counter):
         gained, progress = divmod(elapsed * change.limit + progress, change.period)
         if gained < used:
             self._expiry, self.used, self._progress = expiry, used - gained, progress
+            if change.max_delay and change.amount <= change.capacity < self.used + change.amount:
+                self.delay = super().admits_at() - now
+
+    @property
+    def refuses(self) -> bool:
+        may_queue = self.change.max_delay and self.change.amount <= self.change.capacity
+        return super().refuses and not (may_queue and self.admits_at() <= self.now)
 
     @property
     def stamp(self) -> int:
@@ -59,6 +70,9 @@ class TokenBucket(Counter):
     def fits_at(self, room: int) -> int:
         # The expiry comes first where the rate has been lowered since the state was written.
         return min(self._refilled_at + self._time_to_gain(self.used - room), self._expiry)
+
+    def admits_at(self) -> int:
+        return super().admits_at() - self.change.max_delay
 
     def resets_at(self) -> int:
         return self.fits_at(0) if self.used else self.now

@@ -1,4 +1,4 @@
-"""The options that choose an algorithm: `algorithm`, `burst` and `timezone`."""
+"""The options that choose an algorithm: `algorithm`, `burst`, `max_delay` and `timezone`."""
 
 import difflib
 from collections.abc import Sequence
@@ -21,11 +21,14 @@ def algorithm_option(given: object) -> str:
     return _OTHER_NAMES.get(name, name)
 
 
-def rules_algorithm(given: object, burst: object, timezone: object) -> str | None:
+def rules_algorithm(
+    given: object, burst: object, max_delay: object, timezone: object
+) -> str | None:
     """The one that a rule names or implies. None leaves it to the limiter."""
     name = None if given is None else algorithm_option(given)
     for option, value, owner in (
         ("burst", burst, "token-bucket"),
+        ("max_delay", max_delay, "token-bucket"),
         ("timezone", timezone, "calendar"),
     ):
         if value is not None:
@@ -64,6 +67,7 @@ def timezone_option(given: object) -> tzinfo:
 
 
 def check_rates(rule: str, algorithm: str | None, burst: int | None, rates: Sequence[Rate]) -> None:
+    rates = [rate for rate in rates if rate.period]
     if burst and len(rates) > 1:
         raise ConfigError(
             f"rule {rule!r}: burst= needs a single rate; give each rate a rule of its own"
@@ -73,3 +77,12 @@ def check_rates(rule: str, algorithm: str | None, burst: int | None, rates: Sequ
             f"rule {rule!r}: the calendar counts by one minute, hour, day, week, month or year, "
             'written as a word, like "1000/month"; for other periods use algorithm="fixed-window"'
         )
+
+
+def check_options_fit(rates: Sequence[Rate], lease: object, **of_a_bucket: object) -> None:
+    """An option with no rate of its kind would do nothing."""
+    if lease is not None and all(rate.period for rate in rates):
+        raise bad_option("lease", lease, 'it is for a rate like "3 at once": add one, or drop it')
+    for option, value in of_a_bucket.items():
+        if value is not None and not any(rate.period for rate in rates):
+            raise bad_option(option, value, 'it is for a rate like "5/second": add one, or drop it')

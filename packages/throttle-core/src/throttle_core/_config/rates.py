@@ -5,6 +5,7 @@ import re
 from datetime import timedelta
 from typing import NamedTuple
 
+from .._algorithms.places import MAX_PLACES
 from .._errors import bad_option, brief
 from .checks import is_int, several
 
@@ -12,7 +13,7 @@ Duration = int | float | timedelta | str
 
 
 class Rate(NamedTuple):
-    """So many units in so many milliseconds."""
+    """So many units in so many milliseconds; with a period of 0, so many at once."""
 
     limit: int
     period: int
@@ -44,11 +45,12 @@ _CALENDAR_UNITS = {
 }
 _DURATION = re.compile(r"([0-9]*\.?[0-9]+)?\s*([a-z]*)")
 _RATE = re.compile(r"([0-9]+)\s*(?:/|per)\s*(.*[a-z])")
+_AT_ONCE = re.compile(r"([0-9]+)\s*at[\s_-]*once")
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=[0-9])[,_](?=[0-9]{3}(?![0-9]))")
 _RATE_SEPARATOR = re.compile(r"[;,|\n]")
 
 _PERIOD_RANGE = "from 1 ms to 366 days"
-_RATE_FORMS = 'write rates like "5/minute", "10 per 15 minutes" or "2/second; 100/hour"'
+_RATE_FORMS = 'write rates like "5/minute", "10 per 15 minutes", "2/second; 9/hour" or "3 at once"'
 
 
 def parse_duration(option: str, value: object) -> int:
@@ -68,7 +70,7 @@ def parse_duration(option: str, value: object) -> int:
 
 
 def parse_rates(limit: object, period: int | None, least: int = 1) -> tuple[Rate, ...]:
-    """The rates of a limit, shortest period first. A bare number goes with `period`."""
+    """Its rates, shortest period first and places last. A bare number goes with `period`."""
     if (units := bare_number(limit)) is not None:
         if units == least == 0:
             return (Rate(0, period or 1000),)  # Nothing fits, so any period will do.
@@ -90,7 +92,7 @@ def parse_rates(limit: object, period: int | None, least: int = 1) -> tuple[Rate
                 strictest[rate.period] = rate
     if not strictest:
         raise bad_option("limit", limit, _RATE_FORMS)
-    return tuple(strictest[length] for length in sorted(strictest))
+    return tuple(strictest[length] for length in sorted(strictest, key=lambda n: n or math.inf))
 
 
 def bare_number(limit: object) -> int | None:
@@ -108,6 +110,10 @@ def _read_duration(text: str) -> float | None:
 
 
 def _read_rate(text: str, least: int, limit: object) -> Rate:
+    if match := _AT_ONCE.fullmatch(text):
+        if not least <= (places := int(match[1])) <= MAX_PLACES:
+            raise bad_option("limit", limit, f"use {least} to {MAX_PLACES:,} at once")
+        return Rate(places, 0)
     match = _RATE.fullmatch(text)
     if not match or (period := _read_duration(match[2])) is None:
         raise bad_option("limit", limit, f"cannot read {brief(text)}; {_RATE_FORMS}")

@@ -14,13 +14,20 @@ from .._http.request import Request, RequestInfo
 from .._matching.paths import NO_METHOD, PathPattern, parse_path
 from .._matching.router import Target, target
 from . import checks
-from .algorithms import burst_option, check_rates, rules_algorithm, timezone_option
+from .algorithms import (
+    burst_option,
+    check_options_fit,
+    check_rates,
+    rules_algorithm,
+    timezone_option,
+)
 from .checks import POLICIES_BY_STRICTNESS, StoreErrorPolicy
 from .rates import Duration, Rate, bare_number, parse_duration, parse_rates
 
 Limit = int | str | Sequence[str] | Callable[[Request], int | str | Sequence[str] | None]
 Path = str | re.Pattern[str]
 
+_DEFAULT_LEASE = 60_000
 _METHOD = re.compile(r"[A-Z][A-Z-]*")
 
 
@@ -30,6 +37,8 @@ class Parsed(NamedTuple):
     rates: tuple[Rate, ...] | None
     period: int | None
     ban: int
+    lease: int
+    max_delay: int
     patterns: list[PathPattern]
     targets: list[Target]
     named: bool
@@ -39,7 +48,8 @@ class Rule:
     """A limit, the requests that it applies to, and whose counter they are charged to.
 
     Each argument can be read back, tidied, as an attribute: `path` and `methods` as tuples,
-    `period` and `ban` in seconds. `rates` holds (units, seconds) pairs, or None if computed.
+    durations in seconds. `rates` holds (units, seconds) pairs, or None if computed. Places at once
+    have 0 seconds.
     """
 
     def __init__(
@@ -60,6 +70,8 @@ class Rule:
         algorithm: str | None = None,
         burst: int | None = None,
         timezone: str | tzinfo | None = None,
+        lease: Duration | None = None,
+        max_delay: Duration | None = None,
         **unknown: Never,
     ) -> None:
         if unknown:
@@ -86,10 +98,15 @@ class Rule:
                 raise key.missing_from(names)
         self.name = _name(name, self.methods, [pattern.text for pattern in patterns])
 
-        self.algorithm = rules_algorithm(algorithm, burst, timezone)
+        self.algorithm = rules_algorithm(algorithm, burst, max_delay, timezone)
         self.burst = burst_option(burst)
         self.timezone = None if timezone is None else timezone_option(timezone)
         check_rates(self.name, self.algorithm, self.burst, rates or ())
+        lease_ms = 0 if lease is None else parse_duration("lease", lease)
+        delay_ms = 0 if max_delay is None else parse_duration("max_delay", max_delay)
+        self.lease, self.max_delay = lease_ms / 1000 or None, delay_ms / 1000 or None
+        if rates:
+            check_options_fit(rates, lease, burst=burst, max_delay=max_delay)
 
         self.cost = _cost(cost, rates, self.burst)
         self.count_if = checks.optional_callback("count_if", count_if, "status")
@@ -98,7 +115,16 @@ class Rule:
             on_store_error = checks.choice("on_store_error", on_store_error, POLICIES_BY_STRICTNESS)
         self.on_store_error = on_store_error
         refuse_shared_ban(self, key)
-        self._parsed = Parsed(rates, period_ms, ban_ms, patterns, targets, named=name is not None)
+        self._parsed = Parsed(
+            rates,
+            period_ms,
+            ban_ms,
+            lease_ms or _DEFAULT_LEASE,
+            delay_ms,
+            patterns,
+            targets,
+            named=name is not None,
+        )
 
     def on(self, key: Key | RequestInfo, cost: int | None = None) -> "KeyedRule":
         """This rule with a key and cost of its own, for a call that charges several keys."""
@@ -196,6 +222,7 @@ def _cost(
         raise bad_option("cost", cost, "use a whole number, 0 or more, or a function")
     if burst and cost > burst:
         raise bad_option("cost", cost, f"no request could pass; use at most the burst, {burst}")
-    if rates and not burst and cost > (least := min(rate.limit for rate in rates)):
+    limits = [rate.limit for rate in rates or () if not (burst and rate.period)]
+    if limits and cost > (least := min(limits)):
         raise bad_option("cost", cost, f"no request could pass; use at most the limit, {least}")
     return cost

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from .._algorithms.ban import Ban
 from .._algorithms.counter import Counter
-from .._algorithms.table import ALGORITHMS
+from .._algorithms.table import ALGORITHMS, AT_ONCE
 from .batch import Batch, Change, Outcome, batch_of, doing
 
 _KINDS: dict[str, type[Counter] | type[Ban]] = {
@@ -13,7 +13,7 @@ _KINDS: dict[str, type[Counter] | type[Ban]] = {
     "unban": Ban,
     **{
         algorithm.kind(action): algorithm.counter
-        for algorithm in ALGORITHMS.values()
+        for algorithm in (*ALGORITHMS.values(), AT_ONCE)
         for action in ("spend", "check", "settle")
     },
 }
@@ -60,6 +60,7 @@ def advance(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
 def tally_up(batch: Batch, states: Sequence[bytes | None]) -> Tally:
     counters = []
     refusing = []
+    offended = []
     admitted = True
     for change, state in zip(batch.changes, states, strict=False):
         if change.kind not in _KINDS:
@@ -70,9 +71,12 @@ def tally_up(batch: Batch, states: Sequence[bytes | None]) -> Tally:
             admitted = admitted and change.dry_run
             if change.rule not in refusing:
                 refusing.append(change.rule)
+            if not change.at_once:  # To find every place taken is no offence.
+                offended.append(change.rule)
     writes = []
     for key, counter in zip(batch.keys, counters, strict=False):
-        if _make_change(counter, admitted, counter.change.rule in refusing):
+        refusals = offended if isinstance(counter, Ban) else refusing
+        if _make_change(counter, admitted, counter.change.rule in refusals):
             writes.append((key, *counter.stored()))
     return Tally(admitted, writes, batch, states, counters, refusing)
 

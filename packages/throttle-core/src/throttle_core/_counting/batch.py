@@ -18,7 +18,8 @@ class Change:
     unban    end a ban
 
     The first three are the sliding window's. The other algorithms' end in "-log", "-bucket",
-    "-fixed" and "-calendar", as in "spend-log". Later releases may add kinds.
+    "-fixed", "-calendar" and "-places", as in "spend-log". Later releases may add kinds.
+    Places are leased for `period`, and to settle them upwards renews them.
 
     The changes of one rule stand together, its ban first.
     Changes are reused and compare by identity, so they are cheap keys for a store's cache.
@@ -35,11 +36,18 @@ class Change:
     """What a bucket holds, if not its limit."""
     ends: Callable[[int], int] | None = None
     """For the calendar: from a time to the end of its period."""
+    max_delay: int = 0
+    """For a bucket: how long an amount may queue."""
 
     @property
     def action(self) -> str:
         """The kind without its algorithm."""
         return self.kind.partition("-")[0]
+
+    @property
+    def at_once(self) -> bool:
+        """Whether it is about places, and not a rate over time."""
+        return self.kind.endswith("-places")
 
     @property
     def capacity(self) -> int:

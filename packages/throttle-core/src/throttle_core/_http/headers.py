@@ -26,8 +26,7 @@ class HeaderStyles:
 
     def render(self, tally: Tally, refused: bool) -> HeaderPairs:
         usage = tightest(tally, refused)
-        shown = usage.change.amount and not usage.change.dry_run
-        headers = self._style(usage, tally.batch) if shown else []
+        headers = self._style(usage, tally.batch) if usage.is_shown else []
         if usage.retry_at is not None:
             headers.append(("Retry-After", f"{usage.reset}"))
         return headers
@@ -35,7 +34,10 @@ class HeaderStyles:
 
 def policy_name(change: Change, batch: Batch) -> str:
     """The rule's name, with the period too where the rule has several rates."""
-    periods = {c.period for c in batch.changes if c.rule == change.rule and c.kind != "ban"}
+    rates = [each for each in batch.changes if each.rule == change.rule and each.kind != "ban"]
+    periods = {rate.period for rate in rates if not rate.at_once}
+    if change.at_once:
+        return _policy_name(change.rule, None) + (":at-once" if periods else "")
     return _policy_name(change.rule, change.period if len(periods) > 1 else None)
 
 
@@ -63,9 +65,9 @@ def _x_ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
 
 def _draft_10(usage: Usage, batch: Batch) -> HeaderPairs:
     policies = [
-        f'"{policy_name(rate, batch)}";q={rate.capacity};w={_window(rate)}'
+        f'"{policy_name(rate, batch)}";q={rate.capacity};{_measure(rate)}'
         for rate in batch.changes
-        if rate.amount and not rate.dry_run
+        if rate.amount and not rate.dry_run and (rate is usage.change or not rate.at_once)
     ]
     return [
         ("RateLimit-Policy", ", ".join(dict.fromkeys(policies))),
@@ -73,10 +75,12 @@ def _draft_10(usage: Usage, batch: Batch) -> HeaderPairs:
     ]
 
 
-def _window(rate: Change) -> int:
+def _measure(rate: Change) -> str:
     """The seconds in which the whole quota comes back, which a burst makes more or fewer."""
+    if rate.at_once:
+        return 'qu="concurrent-requests"'
     milliseconds = -(-rate.period * rate.burst // rate.limit) if rate.burst else rate.period
-    return (milliseconds + 999) // 1000
+    return f"w={(milliseconds + 999) // 1000}"
 
 
 def _all_of(styles: list[_Style]) -> _Style:

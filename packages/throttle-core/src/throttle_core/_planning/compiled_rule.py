@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from .._algorithms.calendar import PeriodEnds
 from .._algorithms.states import MAX_COUNT
-from .._algorithms.table import ALGORITHMS
+from .._algorithms.table import ALGORITHMS, AT_ONCE
 from .._config.algorithms import DEFAULT_ALGORITHM, algorithm_option, check_rates, timezone_option
 from .._config.checks import is_int, not_awaitable
 from .._config.rates import Rate, parse_rates
@@ -25,6 +25,7 @@ class CompiledRule:
     changes: tuple[Change, ...]
     replaces_default: bool
     never_fits: bool
+    takes_places: bool
     keys_for: Callable[[str], tuple[str, ...]]
     """From an identity to the key of each change."""
 
@@ -82,11 +83,16 @@ class RuleCompiler:
             tuple(changes.values()),
             replaces_default=specific and cost > 0 and not adds_to_default,
             never_fits=too_dear and not rule.dry_run,
+            takes_places=any(not rate.period for rate in rates),
             keys_for=self._keys.of_counters(rule.name, list(changes)),
         )
 
     def _spending(self, rule: Rule, rate: Rate, cost: int) -> tuple[str, Change]:
         """The name of the rate's counter, and its change."""
+        if not rate.period:
+            lease, kind = parsed(rule).lease, AT_ONCE.kind("spend")
+            places = Change(kind, rule.name, lease, rate.limit, cost, dry_run=rule.dry_run)
+            return AT_ONCE.counter_name(lease), places
         # A limit of 0 has no rate to refill at, and no burst gets round it.
         name = (rule.algorithm or self._algorithm) if rate.limit else DEFAULT_ALGORITHM
         algorithm, zone = ALGORITHMS[name], rule.timezone or self._timezone
@@ -99,6 +105,7 @@ class RuleCompiler:
             dry_run=rule.dry_run,
             burst=(rule.burst or 0) if rate.limit else 0,
             ends=PeriodEnds(rate.unit, zone) if name == "calendar" and rate.unit else None,
+            max_delay=parsed(rule).max_delay,
         )
 
 

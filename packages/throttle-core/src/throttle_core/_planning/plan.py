@@ -49,6 +49,8 @@ class Plan:
     dry_runs: tuple[str, ...] = ()
     never_fits = False
     awaits_status = False
+    takes_places = False
+    may_delay = False
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
@@ -75,6 +77,10 @@ class Plan:
             self.dry_runs += (rule.name,)
         if rule.count_if:
             self.awaits_status = True
+        if compiled.takes_places:
+            self.takes_places = True
+        if rule.max_delay and not rule.dry_run:
+            self.may_delay = True
         if compiled.never_fits or self.never_fits:
             # It is refused whatever the counts, which are asked for only to fill the headers.
             self.never_fits = True

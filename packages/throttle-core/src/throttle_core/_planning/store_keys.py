@@ -17,7 +17,7 @@ class SharedKeys:
 
         namespace:v1:{digest of the identity}:rule name:counter
 
-    A counter is "ban", or the period in milliseconds with any suffix of its algorithm.
+    A counter is "ban", "places", or the period in milliseconds with any suffix of its algorithm.
     The braces keep a client's counters in one slot of a Redis cluster.
     """
 

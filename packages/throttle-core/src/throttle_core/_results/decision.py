@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .._algorithms.counter import Counter
 from .._clients.keys import key_in
 from .._errors import bad_option
 from .._http import refusal
@@ -21,7 +22,7 @@ Responder = Callable[[Any, "Decision"], Response | None]
 
 @dataclass(frozen=True, slots=True)
 class Quota:
-    """One rate that was checked. `period` and `reset` are in seconds."""
+    """One rate that was checked. `period` and `reset` are in seconds; places have a period of 0."""
 
     rule: str
     key: str | tuple[str, ...] = field(repr=False)
@@ -116,6 +117,23 @@ class Decision:
         return None if usage.retry_at is None else usage.retry_at / 1000
 
     @property
+    def delay(self) -> float:
+        """Seconds to wait before going on, where a `max_delay` has queued the request."""
+        verdict = self._verdict
+        if not (verdict.plan.may_delay and verdict.allowed and verdict.tally):
+            return 0.0
+        counters = [each for each in verdict.tally.counters if isinstance(each, Counter)]
+        return max((each.delay for each in counters if not each.change.dry_run), default=0) / 1000
+
+    @property
+    def lease(self) -> float | None:
+        """In seconds, the shortest lease of the places that it holds; None if it holds none."""
+        if self._receipt is None and not self._verdict.plan.takes_places:
+            return None
+        shortest = receipt_of(self).leases.shortest(self._verdict)
+        return shortest and shortest / 1000
+
+    @property
     def quotas(self) -> tuple[Quota, ...]:
         """Every rate that was checked, those of dry runs too."""
         if (tally := self._verdict.tally) is None:
@@ -183,7 +201,8 @@ class Decision:
 
 def _quota(usage: Usage, key: str | tuple[str, ...]) -> Quota:
     rate = usage.change
-    return Quota(rate.rule, key, rate.capacity, rate.period / 1000, usage.remaining, usage.reset)
+    period = 0.0 if rate.at_once else rate.period / 1000
+    return Quota(rate.rule, key, rate.capacity, period, usage.remaining, usage.reset)
 
 
 # The limiter's way in. As functions, these stay off the public class.
@@ -205,6 +224,11 @@ def join(request: Decision, call: Decision) -> None:
     call._verdict.within = request._verdict
     call._receipt = receipt_of(request)
     call._receipt.join(call._verdict)
+    outer = request._verdict if call._verdict.plan.takes_places else None
+    while outer is not None:
+        if outer.on_lease:
+            outer.on_lease()
+        outer = outer.within
 
 
 def awaits_status(decision: Decision) -> bool:

@@ -7,6 +7,7 @@ from threading import Lock
 from .._counting.advance import Tally, tally_up
 from .._counting.batch import Batch, Change, batch_of, read_only
 from .._stores.steps import Steps
+from .leases import Leases
 from .settlements import charged_rules, judge, refunded_by_a_refusal, settling
 from .verdict import Verdict
 
@@ -32,6 +33,7 @@ class Receipt:
         self._calls: list[_Call] = []
         self._now = first.now
         self._refusal: Verdict | None = None
+        self.leases = Leases()
         self._add(first)
 
     def join(self, verdict: Verdict) -> None:
@@ -85,6 +87,8 @@ class Receipt:
         awaits_status = verdict.allowed and bool(states) and verdict.plan.awaits_status
         self._calls.append(_Call(verdict, charged_rules(verdict), states, awaits_status))
         self._saw(verdict, states, verdict.now)
+        if verdict.plan.takes_places:
+            self.leases.add(verdict)
 
     def _saw(self, verdict: Verdict, states: dict[str, bytes | None], now: int) -> None:
         self._now = now
@@ -104,10 +108,7 @@ class Receipt:
 
     def _amend(self, verdict: Verdict, changes: dict[str, Change], now: int) -> Steps[bool]:
         batch = batch_of(changes, now)
-        tally: Tally | None
-        if verdict.degraded:
-            tally = verdict.store.apply_locally(batch)
-        elif (tally := (yield from verdict.store.amend(batch))) is None:
+        if (tally := (yield from verdict.amend(batch))) is None:
             return False
         if not all(change.dry_run for change in batch.changes):
             self._saw(verdict, tally.states_after(), now)
@@ -124,11 +125,14 @@ class Receipt:
                 if part.rule.name in left_out:
                     continue
                 for key, change in zip(part.keys, part.changes, strict=True):
+                    if change.at_once and call.verdict.allowed:
+                        continue  # It will have given those back.
                     counter = call.verdict.store, key
                     changes[counter] = _together(changes.get(counter), read_only(change))
                     states[counter] = call.states[key]
         question = Batch([key for _, key in changes], list(changes.values()), now)
-        return tally_up(question, list(states.values())) if changes else None
+        has_rates = any(change.kind != "ban" for change in changes.values())
+        return tally_up(question, list(states.values())) if has_rates else None
 
 
 def _together(earlier: Change | None, later: Change) -> Change:

@@ -22,7 +22,11 @@ def settling(verdict: Verdict, rules: Container[str], cost: int, now: int) -> di
         for key, change in zip(part.keys, part.changes, strict=True):
             if key in charges:
                 changes[key] = settlement(charges[key], cost)
-            elif not cost and _may_have_caused_a_ban(part, now - verdict.now):
+            elif (
+                change.kind == "ban"
+                and not cost
+                and _may_have_caused_a_ban(part, now - verdict.now)
+            ):
                 changes[key] = replace(change, kind="unban")
     return changes
 
@@ -65,7 +69,9 @@ def _counts(rule: Rule, status: int) -> bool:
 
 
 def _charges(verdict: Verdict) -> dict[str, Counter]:
-    return verdict.tally.charges() if verdict.tally else {}
+    """Not its places: they are held while the view runs, whatever the request comes to cost."""
+    charges = verdict.tally.charges() if verdict.tally else {}
+    return {key: counter for key, counter in charges.items() if not counter.change.at_once}
 
 
 def _may_have_caused_a_ban(part: Part, age: int) -> bool:

@@ -23,6 +23,13 @@ class Usage:
     def never_fits(self) -> bool:
         return self.change.amount > self.change.capacity
 
+    @property
+    def is_shown(self) -> bool:
+        """Whether headers may speak of it. They speak of places only to explain a refusal."""
+        change = self.change
+        is_quiet = change.at_once and self.retry_at is None
+        return bool(change.amount) and not change.dry_run and not is_quiet
+
 
 def read_usage(tally: Tally, refused: bool) -> list[Usage]:
     usages = []
@@ -40,15 +47,15 @@ def _usage(counter: Counter, refused: bool, ban: Ban | None) -> Usage:
     """Its reset is the wait for this request if it refuses it, or for one unit if none remain."""
     change, capacity = counter.change, counter.change.capacity
     remaining = max(capacity - counter.used, 0)
-    refuses = refused and change.amount > remaining
+    refuses = refused and counter.refuses
     if refuses and change.amount <= capacity:
-        resets_at = counter.fits_at(capacity - change.amount)
+        resets_at = counter.admits_at()
     elif capacity and not remaining:
         resets_at = counter.fits_at(capacity - 1)
     else:
         resets_at = counter.resets_at()
     if ban:
-        waits_for_units = change.amount and (refuses or not remaining)
+        waits_for_units = change.amount and (refuses or not (remaining or change.max_delay))
         resets_at = max(ban.until, resets_at) if waits_for_units else ban.until
         remaining, refuses = 0, refused
     reset = (resets_at - counter.now + 999) // 1000
@@ -85,4 +92,4 @@ def is_banned(tally: Tally) -> bool:
 
 def _rank(usage: Usage) -> tuple[bool, bool, int, int]:
     """Least remaining, then latest reset. What no header may show comes last."""
-    return usage.change.dry_run, not usage.change.amount, usage.remaining, -usage.reset
+    return usage.change.dry_run, not usage.is_shown, usage.remaining, -usage.reset

@@ -1,11 +1,14 @@
 """The facts of one call. A decision shows them, and a receipt settles them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._counting.advance import Tally
+from .._counting.batch import Batch
 from .._http.request import RequestInfo
 from .._planning.plan import Plan
 from .._stores.fail_safe import FailSafeStore
+from .._stores.steps import Steps
 
 
 @dataclass(slots=True, eq=False)
@@ -24,6 +27,14 @@ class Verdict:
     shown: Tally | None = None
     """What the headers speak of, where that is more than this call's own counters."""
     within: "Verdict | None" = None
+    on_lease: Callable[[], None] | None = None
+    """Called when a call that joins this one takes places."""
 
     def is_part_of(self, other: "Verdict") -> bool:
         return self is other or (self.within is not None and self.within.is_part_of(other))
+
+    def amend(self, batch: Batch) -> Steps[Tally | None]:
+        """Change its charges, wherever they were made. None if the store was not reached."""
+        if self.degraded:
+            return self.store.apply_locally(batch)
+        return (yield from self.store.amend(batch))

@@ -7,6 +7,7 @@ from typing import Any, cast
 from .._counting.advance import Tally, tally_up
 from .._counting.batch import Batch, Outcome
 from .._errors import ConfigError
+from .._log import log
 from .breaker import Breaker
 from .memory import MemoryStore
 from .protocol import Store
@@ -25,6 +26,7 @@ class FailSafeStore:
         self._refusals = RecentRefusals()
         self._local = MemoryStore()
         self._local_expires: float | None = None
+        self._warnings: set[str] = set()
 
     # Every request makes one of these two calls, so they do without the cost of steps.
     def apply(self, batch: Batch) -> Tally | None:
@@ -87,6 +89,11 @@ class FailSafeStore:
     def close(self) -> Steps[None]:
         with suppress(Exception):  # What cannot be closed is no use to keep, either.
             yield StoreCall(self._store.close, self._store.aclose, ())
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning("%s", message)
 
     def _attempt(self, call: StoreCall, now: int) -> Steps[Any]:
         if not self._breaker.lets_through(now):

@@ -40,7 +40,9 @@ class RecentRefusals:
                 return None
             states.append(entry.state)
         tally = tally_up(batch, states)
-        return None if tally.admitted or tally.writes else tally
+        # Another process may give a place back at any moment.
+        lacks_places = any(each.change.at_once and each.refuses for each in tally.counters)
+        return None if tally.admitted or tally.writes or lacks_places else tally
 
     def note(self, tally: Tally, ticket: int) -> None:
         if not tally.admitted:

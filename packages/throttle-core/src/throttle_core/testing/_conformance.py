@@ -12,7 +12,7 @@ from threading import Barrier
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from .._algorithms.sliding_log import LARGEST_STATE, MAX_ENTRIES
+from .._algorithms.places import LARGEST_STATE, MAX_PLACES
 from .._algorithms.table import ALGORITHMS
 from .._config.rule import Rule
 from .._counting.batch import Batch, Change
@@ -100,10 +100,10 @@ class StoreConformance:
         )
 
     def test_keeps_the_largest_state_whole(self, store: Store, prefix: str) -> None:
-        change = Change("spend-log", "rule", MINUTE, 100, 1)
-        outcomes = [store.apply(Batch([prefix], [change], START + n)) for n in range(MAX_ENTRIES)]
+        change = Change("spend-places", "rule", MINUTE, MAX_PLACES, 1)
+        outcomes = [store.apply(Batch([prefix], [change], START + n)) for n in range(MAX_PLACES)]
         ((_, written, _),) = outcomes[-1].writes
-        (kept,) = store.get([prefix], START + MAX_ENTRIES)
+        (kept,) = store.get([prefix], START + MAX_PLACES)
         assert (len(written), kept) == (LARGEST_STATE, written), (
             f"The store cut or changed a long state. One may have {LARGEST_STATE} bytes."
         )

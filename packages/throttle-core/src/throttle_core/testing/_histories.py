@@ -5,8 +5,9 @@ from functools import partial
 
 from hypothesis import strategies as st
 
+from .._algorithms.places import MAX_PLACES
 from .._algorithms.states import MAX_COUNT
-from .._algorithms.table import ALGORITHMS
+from .._algorithms.table import ALGORITHMS, AT_ONCE
 from .._config.rates import MAX_LIMIT, MAX_PERIOD
 from .._counting.advance import Tally, settlement, tally_up
 from .._counting.batch import Batch, Change, batch_of
@@ -22,6 +23,8 @@ class _Rule:
     rates: list[tuple[int, int]]
     ban: int
     dry_run: bool
+    has_places: bool
+    max_delay: int
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def _histories(limits: st.SearchStrategy[int], costs: st.SearchStrategy[int]) ->
         rates,
         st.sampled_from([0, MINUTE]),
         st.sampled_from([False] * 3 + [True]),
+        st.sampled_from([False] * 2 + [True]),
+        st.sampled_from([0, MINUTE]),
     )
     step = st.builds(
         _Step,
@@ -118,9 +123,10 @@ def _asking(rules: list[_Rule], step: _Step, prefix: str, now: int) -> Batch:
             changes[f"{key}:ban"] = Change(
                 "unban" if step.action == "unban" else "ban", name, rule.ban, dry_run=rule.dry_run
             )
+        action = "check" if step.action == "check" else "spend"
         for limit, period in rule.rates:
             changes[f"{key}:{period}"] = Change(
-                ALGORITHMS[rule.algorithm].kind("check" if step.action == "check" else "spend"),
+                ALGORITHMS[rule.algorithm].kind(action),
                 name,
                 period,
                 limit,
@@ -128,6 +134,12 @@ def _asking(rules: list[_Rule], step: _Step, prefix: str, now: int) -> Batch:
                 dry_run=rule.dry_run,
                 burst=limit // 2 * number if rule.algorithm == "token-bucket" else 0,
                 ends=partial(_next_multiple, period) if rule.algorithm == "calendar" else None,
+                max_delay=rule.max_delay if rule.algorithm == "token-bucket" else 0,
+            )
+        if rule.has_places:
+            places = min(limit, MAX_PLACES)
+            changes[f"{key}:places"] = Change(
+                AT_ONCE.kind(action), name, period, places, min(step.cost, 2), dry_run=rule.dry_run
             )
     return batch_of(changes, now)
 

@@ -31,6 +31,8 @@ class LimitOptions(TypedDict, total=False):
     algorithm: str | None
     burst: int | None
     timezone: str | tzinfo | None
+    lease: Duration | None
+    max_delay: Duration | None
 
 
 class ViewLimit:

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from .._config.rule import Rule, parsed
 from .._matching.paths import PathPattern
@@ -35,6 +36,12 @@ class Route:
 
     def rules(self) -> list[Rule]:
         return [rule for placed in (*self.group_limits, *self.limits) for rule in placed.rules]
+
+    @cached_property
+    def may_take_places(self) -> bool:
+        """By its own limits. One that is computed may turn out to."""
+        rates = [rule.rates for rule in self.rules()]
+        return any(each is None or not all(period for _, period in each) for each in rates)
 
     def placeholders(self) -> list[str]:
         found = ["".join(names) for path in self.paths for names in _PLACEHOLDER.findall(path)]

@@ -1,7 +1,8 @@
 """One request to a site: the site's check, then its view's, and then the headers."""
 
 import inspect
-from collections.abc import Coroutine, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from .._config.rule import Rule, takes_method
@@ -14,7 +15,8 @@ from .._limiter import engine_of
 from .._planning.plan import Plan
 from .._planning.planner import Asked
 from .._results.decision import Decision
-from .._stores.steps import Steps, arun, run
+from .._stores.steps import Steps, StoreCall, arun, run
+from ..serving import Keeper, wait
 from ._marks import PlacedLimit
 from ._route import Route
 from ._site import Site
@@ -26,11 +28,14 @@ def status_of(refusal: Decision) -> tuple[int, str]:
     return int(status), detail
 
 
-class Visit:
+class Visit(ABC):
     """Its checks return a decision, and it is for the framework package to raise a refusal."""
 
     refusal: Decision | None = None
     """Set this when the response is a refusal's, whoever words it."""
+    loop: Any = None
+    """Set this to the asyncio loop that serves the request, and it renews the request's places."""
+    _keeper: Keeper | None = None
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -42,6 +47,18 @@ class Visit:
         self._may_replace_it: list[Rule] = []
         self._checked: dict[str, PlacedLimit] = {}
         self._to_await: list[Coroutine[Any, Any, Any]] = []
+
+    @abstractmethod
+    def sleep(self, seconds: float) -> None:
+        """For a request that a `max_delay` has queued."""
+
+    async def asleep(self, seconds: float) -> None:
+        """The same, in the async calls."""
+        raise NotImplementedError(f"{type(self).__name__} makes async calls, so it needs asleep")
+
+    @property
+    def is_decided(self) -> bool:
+        return self._decision is not None
 
     @property
     def decision(self) -> Decision:
@@ -101,6 +118,16 @@ class Visit:
             return []
         return self._final(await self.site.limiter.afinish(self._decision, self._judged(status)))
 
+    def release(self) -> None:
+        """Give back the request's places, when its response has been sent or it has failed."""
+        if self._decision is not None:
+            self.site.limiter.release(self._decision)
+
+    async def arelease(self, after: Callable[[], Awaitable[object]] | None = None) -> None:
+        """As `Keeper.release`."""
+        if self._keeper is not None:
+            await self._keeper.release(after)
+
     def must_await(self, call: Coroutine[Any, Any, Decision]) -> Coroutine[Any, Any, Decision]:
         """A charge that nobody awaits would limit nothing, so `finish` will then raise."""
         self._to_await = [*filter(_has_not_run, self._to_await), call]
@@ -147,7 +174,7 @@ class Visit:
                 plan = planner.adding(plan, request, self.per_view_due)
             if is_replaced or not self._may_replace_it:
                 self.per_view_due = ()
-        return (yield from self._engine.charging(plan, request, self._now(), opened))
+        return (yield from self._joining(plan, request, opened))
 
     def _charging(
         self, request: Request, rule: Rules, key: Asked, cost: int | None
@@ -155,7 +182,7 @@ class Visit:
         if not (opened := (yield from self._opening(request))):
             return opened
         plan = self._engine.planner.for_call(rule, key, cost, request)
-        return (yield from self._engine.charging(plan, request, self._now(), opened))
+        return (yield from self._joining(plan, request, opened))
 
     def _leaving(self, request: Request, route: Route | None) -> Steps[Decision]:
         planner = self._engine.planner
@@ -206,7 +233,19 @@ class Visit:
         if self._decision is None:
             self._decision = raw["throttle.decision"] = decision
             raw["throttle.adapter"] = self.site
+            self._keeper = Keeper(self.site.limiter, decision, self.loop)
+        if decision is not outer and decision.delay:
+            yield StoreCall(self._wait, self.asleep, (decision.delay,))
         return decision
+
+    def _joining(self, plan: Plan, request: Request, opened: Decision) -> Steps[Decision]:
+        decision = yield from self._engine.charging(plan, request, self._now(), opened)
+        if decision.delay:
+            yield StoreCall(self._wait, self.asleep, (decision.delay,))
+        return decision
+
+    def _wait(self, seconds: float) -> None:
+        wait(seconds, self.site.limiter, self.decision, self.sleep)
 
     def _judged(self, status: int) -> int:
         """A `count_if` must not take a refusal that is worded as a redirect for the view's own."""

@@ -1,5 +1,5 @@
--- The twin of _algorithms/fixed_window.py. The last three arguments are for the calendar.
-local state, settles, period, _, amount, window, ends, tag, grace = ...
+-- The twin of _algorithms/fixed_window.py. `ends`, `tag` and `grace` are the calendar's.
+local state, settles, period, _, amount, window, ends, _, tag, grace = ...
 if not tag then ends, tag, grace = now + period, 0xF8, 0 end
 
 local used = 0

@@ -1,22 +1,28 @@
 -- The twin of _algorithms/token_bucket.py.
-local state, _, period, limit, amount = ...
+local state, _, period, limit, amount, _, max_delay, capacity = ...
 local TAG, LAYOUT, LONGEST_DEBT = 0xF7, '>Bi8i8i8i8', 1e14
 
-local refilled_at, used, progress = now, 0, 0
+local full_at, refilled_at, used, progress = now, now, 0, 0
 if #state == 33 and state:byte() == TAG then
   local _, expiry, last_refill, lacked, earlier_progress = struct.unpack(LAYOUT, state)
   if now < expiry then
-    refilled_at = max(now, last_refill)
+    full_at, refilled_at = expiry, max(now, last_refill)
     local gained, rest = multiply_divide(limit, refilled_at - last_refill, period)
     local carried, new_progress = divide(rest + earlier_progress, period)
     if gained + carried < lacked then used, progress = lacked - gained - carried, new_progress end
   end
 end
 
+local function time_to_gain(tokens)
+  local time, rest = multiply_divide(tokens, period, limit)
+  return time + math.ceil((rest - progress) / limit)
+end
+
+local queues = max_delay > 0 and amount <= capacity and used + amount > capacity
+  and min(refilled_at + time_to_gain(used + amount - capacity), full_at) - max_delay <= now
 local lacks = bounded(used + amount)
-if lacks == used then return used end
+if lacks == used then return used, nil, nil, queues end
 if lacks == 0 then return used, '' end
-local time_to_fill, rest = multiply_divide(lacks, period, limit)
-local expiry = refilled_at + min(time_to_fill + math.ceil((rest - progress) / limit), LONGEST_DEBT)
+local expiry = refilled_at + min(time_to_gain(lacks), LONGEST_DEBT)
 local ttl = expiry - max(now, refilled_at - period)
-return used, struct.pack(LAYOUT, TAG, expiry, refilled_at, lacks, progress), ttl
+return used, struct.pack(LAYOUT, TAG, expiry, refilled_at, lacks, progress), ttl, queues

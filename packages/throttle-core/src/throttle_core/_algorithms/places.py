@@ -1,0 +1,67 @@
+"""Requests at once: `used` is the places that are held.
+
+A place is leased for the change's period, so that a killed worker's come free. Places with one
+expiry are interchangeable, so a lease needs no id: its stamp is its expiry.
+
+The state is the tag, the last expiry, and the entries of (expiry, places) in order of time.
+"""
+
+from struct import Struct
+
+from .._counting.batch import Change
+from .counter import Counter
+from .states import Stored, emptied
+
+_TAG = 0xFA
+_HEAD, _ENTRY = Struct(">Bq"), Struct(">qH")
+MAX_PLACES = 1000
+LARGEST_STATE = _HEAD.size + MAX_PLACES * _ENTRY.size
+_NOBODY_KNOWS = 1000  # When a place will come free. A client is told to try again in a second.
+
+
+class Places(Counter):
+    __slots__ = ("_held",)
+
+    def __init__(self, change: Change, state: bytes | None, now: int) -> None:
+        self.change, self.now = change, now
+        self._held = {expiry: places for expiry, places in _entries_in(state) if expiry > now}
+        self.used = sum(self._held.values())
+
+    @property
+    def stamp(self) -> int:
+        """A renewal by a clock that is behind must not shorten a lease."""
+        return max(self.now + self.change.period, self.change.window)
+
+    def spend(self, units: int) -> None:
+        self._held[self.stamp] = self._held.get(self.stamp, 0) + units
+        self.used += units
+
+    def settle(self, units: int, stamp: int) -> bool:
+        """Below zero it gives places back, and above it renews them. One that expired is lost."""
+        places = min(abs(units), self._held.get(stamp, 0))
+        if places:
+            self._held[stamp] -= places
+            self.used -= places
+            if units > 0:
+                self.spend(places)
+        return places > 0
+
+    def stored(self) -> Stored:
+        if not self.used:
+            return emptied(self.now)
+        entries = sorted(entry for entry in self._held.items() if entry[1])
+        expiry, _ = entries[-1]
+        state = _HEAD.pack(_TAG, expiry) + b"".join(_ENTRY.pack(*entry) for entry in entries)
+        return state, min(expiry - self.now, 2 * self.change.period)
+
+    def fits_at(self, room: int) -> int:
+        return self.now + _NOBODY_KNOWS
+
+    def resets_at(self) -> int:
+        return self.now
+
+
+def _entries_in(state: bytes | None) -> list[tuple[int, int]]:
+    if not state or state[0] != _TAG or len(state) % _ENTRY.size != _HEAD.size:
+        return []
+    return list(_ENTRY.iter_unpack(state[_HEAD.size :])) if len(state) <= LARGEST_STATE else []

@@ -1,0 +1,63 @@
+"""For a request that has a thread to itself. Nothing can renew its places while its view runs."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from .._limiter import Limiter
+from .._results.decision import Decision, verdict_of
+
+# So a body may pause for nine tenths of a lease, and a fast one seldom calls the store.
+_RENEWALS_PER_LEASE = 10
+
+
+def wait(
+    seconds: float, limiter: Limiter, decision: Decision, sleep: Callable[[float], object]
+) -> None:
+    """Sleep, and keep the decision's places meanwhile."""
+    while (lease := decision.lease) and seconds > (part := lease / _RENEWALS_PER_LEASE):
+        sleep(part)
+        limiter.renew(decision)
+        seconds -= part
+    sleep(seconds)
+
+
+class HeldBody:
+    """A WSGI body that renews the request's places between chunks, and gives them back at its end.
+
+    With a `length`, the end is the chunk that completes it.
+    """
+
+    def __init__(
+        self, body: Iterable[bytes], limiter: Limiter, decision: Decision, length: int | None = None
+    ) -> None:
+        self._body = body
+        self._limiter = limiter
+        self._decision = decision
+        self._length = length
+
+    def __iter__(self) -> Iterator[bytes]:
+        limiter, decision = self._limiter, self._decision
+        sent, renewed_at = 0, verdict_of(decision).now / 1000
+        try:
+            for chunk in self._body:
+                sent += len(chunk)
+                if sent == self._length:
+                    limiter.release(decision)
+                elif lease := decision.lease:
+                    now = limiter.clock()
+                    if abs(now - renewed_at) >= lease / _RENEWALS_PER_LEASE:
+                        limiter.renew(decision, now=now)
+                        renewed_at = now
+                yield chunk
+        except GeneratorExit:
+            raise  # The body may have work left, in its own `close`.
+        except BaseException:
+            limiter.release(decision)
+            raise
+        limiter.release(decision)
+
+    def close(self) -> None:
+        try:
+            if close := getattr(self._body, "close", None):
+                close()
+        finally:
+            self._limiter.release(self._decision)

@@ -1,0 +1,127 @@
+"""For a request on an asyncio loop, where a task may be cancelled at any `await`."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from .._counting.batch import Batch, Outcome
+from .._limiter import Limiter
+from .._results.decision import Decision, verdict_of
+
+_RENEWALS_PER_LEASE = 3
+_LONGEST_WAIT_FOR_A_VIEW = 0.25
+
+
+class Keeper:
+    """Renews a request's places while it runs, those that join it later too, until `release`.
+
+    `loop` is the running asyncio loop. With None, as under Trio, nothing is renewed.
+    """
+
+    _timer: Any = None
+    _due = 0.0
+    _renewal: Any = None
+
+    def __init__(self, limiter: Limiter, decision: Decision, loop: Any) -> None:
+        self._limiter = limiter
+        self._decision = decision
+        self._loop = loop
+        self._is_keeping = loop is not None
+        self._verdict = verdict_of(decision)
+        self._verdict.on_lease = self._wake
+        if decision.lease:
+            self._wake()
+
+    async def release(self, after: Callable[[], Awaitable[object]] | None = None) -> None:
+        """It goes on though the caller is cancelled.
+
+        `after` waits for a view that may still run, and the caller is not kept long for that.
+        """
+        if after is None and self._decision.lease is None:
+            self._stop()
+        elif self._loop is None:
+            await self._releasing(after)
+        else:
+            task = _start(self._loop, self._releasing(after))
+            await _end_of(self._loop, task, _LONGEST_WAIT_FOR_A_VIEW if after else None)
+
+    async def _releasing(self, after: Callable[[], Awaitable[object]] | None) -> None:
+        with suppress(Exception):
+            if after is not None:
+                await after()
+        self._stop()
+        if self._renewal is not None:
+            await self._renewal
+        await self._limiter.arelease(self._decision)
+
+    def _stop(self) -> None:
+        self._is_keeping, self._verdict.on_lease = False, None
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _wake(self) -> None:
+        """From any thread."""
+        if self._is_keeping and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._schedule)
+
+    def _schedule(self) -> None:
+        if self._is_keeping and (lease := self._decision.lease):
+            due = self._loop.time() + lease / _RENEWALS_PER_LEASE
+            if self._timer is None or due < self._due:
+                if self._timer is not None:
+                    self._timer.cancel()
+                self._timer, self._due = self._loop.call_at(due, self._renew), due
+
+    def _renew(self) -> None:
+        self._timer = None
+        if self._renewal is None or self._renewal.done():
+            self._renewal = _start(self._loop, self._limiter.arenew(self._decision))
+        self._schedule()
+
+
+async def apply_or_undo(
+    loop: Any, apply: Callable[[Batch], Coroutine[Any, Any, Outcome]], batch: Batch
+) -> Outcome:
+    """For a store's `aapply`. A caller that is cancelled never learns of the places that it took.
+
+    So such a call runs to its end, and is then undone. Otherwise they would wait out their lease.
+    """
+    if not any(change.kind == "spend-places" for change in batch.changes):
+        return await apply(batch)
+    call = _start(loop, apply(batch))
+
+    async def undo() -> None:
+        with suppress(Exception):
+            if (refund := (await call).undo()).keys:
+                await apply(refund)
+
+    try:
+        await _end_of(loop, call)
+    except BaseException:
+        if not loop.is_closed():
+            _start(loop, undo())
+        raise
+    outcome: Outcome = call.result()
+    return outcome
+
+
+def _start(loop: Any, work: Coroutine[Any, Any, object]) -> Any:
+    """A loop holds a task only weakly, so a timer that is never due holds it until it is done."""
+    task = loop.create_task(work)
+    anchor = loop.call_later(86_400, task.done)
+    task.add_done_callback(lambda _: anchor.cancel())
+    return task
+
+
+async def _end_of(loop: Any, task: Any, at_most: float | None = None) -> None:
+    """To cancel this wait leaves the task running."""
+    ended = loop.create_future()
+
+    def end(*_: object) -> None:
+        if not ended.done():
+            ended.set_result(None)
+
+    task.add_done_callback(end)
+    if at_most:
+        loop.call_later(at_most, end)
+    await ended

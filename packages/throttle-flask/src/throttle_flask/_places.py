@@ -1,0 +1,49 @@
+"""Keeping a request's places until its response has been sent. No hook of Flask's comes so late."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from throttle_core.serving import HeldBody
+
+from ._visit import VISITS, FlaskVisit
+
+# A body that is in memory and fits a socket's buffer is as good as sent when it is handed over.
+# That matters for Flask's test client, which neither reads a body to its end nor closes it.
+_SMALL_BODY = 65_536
+
+
+@dataclass(eq=False)
+class KeepingPlaces:
+    app: WSGIApplication
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        visits: list[FlaskVisit] = []
+        environ[VISITS] = visits
+        try:
+            body = self.app(environ, start_response)
+        except BaseException:
+            for visit in visits:
+                visit.release()
+            raise
+        for visit in visits:
+            body = _held(body, visit) if visit.is_decided else body
+        return body
+
+    def __getattr__(self, name: str) -> Any:
+        """The app's own middleware may have been `app.wsgi_app`, and its attributes still are."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.app, name)
+
+
+def _held(body: Iterable[bytes], visit: FlaskVisit) -> Iterable[bytes]:
+    response = visit.response
+    is_in_memory = response is None or not response.is_streamed
+    may_yet_charge = response is not None and not is_in_memory and not response.direct_passthrough
+    if visit.decision.lease is None and not may_yet_charge:
+        return body
+    length = response.content_length if response is not None and is_in_memory else None
+    small = length if length and length <= _SMALL_BODY else None
+    return HeldBody(body, visit.site.limiter, visit.decision, small)

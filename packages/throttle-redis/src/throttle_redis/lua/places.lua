@@ -1,0 +1,37 @@
+-- The twin of _algorithms/places.py.
+local state, settles, lease, _, amount, window = ...
+local TAG, ENTRY = 0xFA, '>i8H'
+
+local expiries, held, used = {}, {}, 0
+if #state % 10 == 9 and state:byte() == TAG then
+  for position = 10, #state, 10 do
+    local expiry, places = struct.unpack(ENTRY, state, position)
+    if expiry > now then
+      expiries[#expiries + 1], held[expiry], used = expiry, places, used + places
+    end
+  end
+end
+
+local taken = amount
+if settles then
+  local places = min(math.abs(amount), held[window] or 0)
+  if places == 0 then return used end
+  held[window], taken = held[window] - places, amount > 0 and places or 0
+end
+
+local stamp = max(now + lease, window)
+if not held[stamp] then
+  local place = #expiries + 1
+  while place > 1 and expiries[place - 1] > stamp do place = place - 1 end
+  table.insert(expiries, place, stamp)
+end
+held[stamp] = (held[stamp] or 0) + taken
+
+local pieces, last = {}, nil
+for _, expiry in ipairs(expiries) do
+  if held[expiry] > 0 then
+    pieces[#pieces + 1], last = struct.pack(ENTRY, expiry, held[expiry]), expiry
+  end
+end
+if not last then return used, '' end
+return used, struct.pack('>Bi8', TAG, last) .. table.concat(pieces), min(last - now, 2 * lease)

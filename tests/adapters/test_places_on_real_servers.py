@@ -1,0 +1,34 @@
+"""benchmarks/at_once.py does the same with 10,000 requests."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from ..support.busy_apps import PLACES
+from ..support.crowds import SERVERS, asking, busy_server, free_places, most_at_once, send_crowd
+from ..support.processes import wait_until
+from ..support.redis_servers import RedisServer
+
+
+@pytest.mark.parametrize("app", SERVERS)
+def test_the_limit_is_reached_and_never_passed_and_no_place_is_left_held(app):
+    with RedisServer() as redis, busy_server(app, redis) as port:
+        send_crowd(app, port, 200)
+        wait_until(lambda: free_places(redis) == PLACES, "every place to be free")
+        assert most_at_once(redis) <= PLACES
+        with ExitStack() as clients:
+            for count in range(1, PLACES + 1):
+                clients.enter_context(asking(port, "GET /hangs"))
+                wait_until(lambda n=count: redis.admin.get("running") == b"%d" % n, "the view")
+            assert clients.enter_context(asking(port, "GET /returns")).recv(12) == b"HTTP/1.1 429"
+
+
+def test_a_killed_workers_places_come_free_within_the_lease():
+    with RedisServer() as redis, ExitStack() as clients:
+        with busy_server("asgi", redis, LEASE="1") as port:
+            clients.enter_context(asking(port, "GET /hangs"))
+            (key,) = wait_until(lambda: redis.admin.keys("*:places"), "the place")
+            first = redis.admin.get(key)
+            wait_until(lambda: redis.admin.get(key) not in (first, None), "a renewal")
+        assert redis.admin.pttl(key) <= 1000
+        wait_until(lambda: free_places(redis) == PLACES, "the lease to end")
