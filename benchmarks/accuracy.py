@@ -4,8 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 
 from throttle_core import Limiter
-from throttle_tools._formats import Parser
-from throttle_tools._logs import Logs
+from throttle_tools._reading.logs import Logs
 
 from .algorithms import NAMES
 from .tables import print_table
@@ -46,7 +45,7 @@ def aligned(limit: int) -> Algorithm:
 
 
 def run(logs: Sequence[str]) -> None:
-    with Logs(logs, Parser()) as entries:
+    with Logs(logs, None, ()) as entries:
         requests = [(entry[1] or "", round(now * 1000)) for now, entry in entries]
     rows = []
     for limit in (1, 5, 10, 20):

@@ -1,5 +1,5 @@
 # Sourced by the other scripts, from the repository's root. What they install goes in .tools/.
-for tool in uv redis-server valkey-server nginx; do
+for tool in uv redis-server valkey-server nginx fail2ban; do
     PATH="$PATH:$PWD/.tools/$tool/bin"
 done
 
@@ -35,6 +35,21 @@ from_apt() {
     echo "Installing $1 with apt" >&2
     apt-get update -qq >&2 &&
         DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1" >&2
+}
+
+# Only unpacked: to install it would start a service that changes the firewall.
+unpack_fail2ban() {
+    have apt-get && mkdir -p .tools/fail2ban/bin || return 1
+    echo "Unpacking Debian's fail2ban into .tools/" >&2
+    (
+        cd .tools/fail2ban
+        apt-get download -qq fail2ban 2>/dev/null || { apt-get update -qq && apt-get download -qq fail2ban; }
+        dpkg --extract fail2ban_*.deb . || exit 1
+        printf '#!/bin/sh\nPYTHONPATH="%s" exec python3 "%s" --config "%s" "$@"\n' \
+            "$PWD/usr/lib/python3/dist-packages" "$PWD/usr/bin/fail2ban-regex" "$PWD/etc/fail2ban" \
+            >bin/fail2ban-regex
+        chmod +x bin/fail2ban-regex
+    ) >&2
 }
 
 need_redis() {

@@ -113,3 +113,37 @@ def test_a_long_key_is_held_in_a_bounded_form():
         for number in range(20):
             limiter.hit(RULE, f"{number}" + "k" * 1_000_000, now=0)
         assert held() < 100_000
+
+
+def test_a_large_store_is_exact_until_it_is_full_and_then_drops_the_oldest(caplog):
+    banning = Rule("1/minute", name="banning", ban="1h")
+    limiter = Limiter(store=MemoryStore(max_keys=12_000), clock=lambda: 0, controls=True)
+    limiter.controls.block("192.0.2.1", duration=60)
+    assert [bool(limiter.hit(banning, "banned")) for _ in range(2)] == [True, False]
+
+    def known(numbers):
+        return sum(not limiter.peek(RULE, number) for number in numbers)
+
+    assert all(limiter.hit(RULE, number) for number in range(11_997))
+    assert (known(range(11_997)), caplog.messages) == (11_997, [])
+    limiter.reset(RULE, 7)
+    assert (bool(limiter.hit(RULE, 7)), bool(limiter.hit(RULE, 8))) == (True, False)
+    assert all(limiter.hit(RULE, number) for number in range(12_000, 30_000))
+    assert (known(range(5000)), known(range(25_000, 30_000))) == (0, 5000)
+    assert 11_000 < known(range(30_000)) <= 12_000
+    assert (limiter.peek(banning, "banned").reason, len(limiter.controls.list())) == ("banned", 1)
+    limiter.clear()
+    assert known(range(30_000)) == 0
+
+
+def test_a_large_store_gives_its_memory_back_over_a_few_requests():
+    limiter = Limiter()
+    with traced() as held:
+        for number in range(20_000):
+            limiter.hit(RULE, number, now=0)
+        sizes = [held()]
+        for _ in range(5):
+            limiter.hit(RULE, "late", now=126)
+            sizes.append(held())
+    assert sizes[0] / 2 < sizes[1] < sizes[0]
+    assert sizes[-1] < sizes[0] / 50

@@ -147,7 +147,7 @@ def test_the_suite_catches_a_failure_that_is_no_store_error():
         (NotAtomic, "is_exact_under_tasks", (), "not atomic: racing tasks got 80 past"),
         (ChargesPartOfABatch, "charges_all_of_a_batch_or_none", ("ab", 1), "part of a batch"),
         (ChargesPartOfABatch, "agrees_with_the_core_on_random_histories", (), "apply()"),
-        (CutsStates, "keeps_the_largest_state_whole", (), "may have 10009 bytes"),
+        (CutsStates, "keeps_the_largest_state_whole", (), "may have 100000 bytes"),
         (DropsBriefWrites, "gives_back_what_an_outcome_spent", (), "did not give the units back"),
         (SwallowsErrors, "works_on_after_an_error_in_the_middle_of_a_call", (), "must raise"),
         (NeverExpires, "forgets_a_state_when_its_time_is_up", (), "never expires"),

@@ -4,6 +4,7 @@ from ._clients.addresses import PRIVATE_NETWORKS
 from ._clients.key_functions import bearer, everyone, header, param
 from ._config.options import LimiterOptions
 from ._config.rule import Rule
+from ._controls.document import Control
 from ._counting.advance import advance
 from ._counting.batch import Batch, Change, Outcome
 from ._errors import ConfigError, StoreError
@@ -22,6 +23,7 @@ __all__ = [
     "Batch",
     "Change",
     "ConfigError",
+    "Control",
     "Decision",
     "Headers",
     "Limiter",

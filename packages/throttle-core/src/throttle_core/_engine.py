@@ -5,6 +5,8 @@ from typing import Any, cast
 from ._config import checks
 from ._config.options import LimiterOptions
 from ._config.rule_set import Rules, RuleSet
+from ._controls.copy import ControlsCopy
+from ._controls.in_force import InForce
 from ._counting.advance import Tally
 from ._counting.batch import Batch, read_only
 from ._http.headers import HeaderPairs, HeaderStyles
@@ -17,6 +19,7 @@ from ._plugins import open_store
 from ._results.decision import Decision, Renderer, join, receipt_of, verdict_of
 from ._results.observers import observers_option, report
 from ._results.reason import Reason
+from ._results.trail import Trail
 from ._results.verdict import Verdict
 from ._stores.fail_safe import FailSafeStore
 from ._stores.future_states import FutureStates
@@ -49,6 +52,19 @@ class Engine:
             checks.optional_callback("response", options["response"], "request", "decision"),
         )
         self._observers = observers_option(options["on_decision"])
+        self._trail = Trail(checks.flag("log_refusals", options["log_refusals"]))
+        self.controls: ControlsCopy | None = None
+        if checks.flag("controls", options["controls"]):
+            breaker, key = self._fail_safe.breaker, self._keys.of_controls
+            self.controls = ControlsCopy(store, breaker, key, self._put_in_force)
+
+    def is_stale(self, now: int) -> bool:
+        """Whether the controls need `refreshing` before a plan is made."""
+        return self.controls is not None and now not in self.controls.good_for
+
+    def refreshing(self, now: int) -> Steps[None]:
+        if self.controls and self.is_stale(now) and self.planner.enabled:
+            yield from self.controls.refreshing(now)
 
     # Every request makes one of these two calls, so they do without the cost of steps.
     def charge(
@@ -114,6 +130,7 @@ class Engine:
         return receipt.settle(verdict, cost, names, now)
 
     def resetting(self, rule: Rules, key: Asked, now: int) -> Steps[bool]:
+        yield from self.refreshing(now)
         keys, starts = self.planner.stored_of(rule, key)
         results = [not keys or (yield from self._fail_safe.delete(keys, now))]
         for start in starts:
@@ -125,6 +142,9 @@ class Engine:
 
     def closing(self) -> Steps[None]:
         return self._fail_safe.close()
+
+    def _put_in_force(self, controls: InForce) -> None:
+        self.planner.in_force = controls
 
     def _again_without(self, keys: list[str], refusal: Tally) -> Steps[Tally]:
         yield from self._fail_safe.delete(keys, refusal.batch.now)
@@ -154,6 +174,8 @@ class Engine:
         decision = Decision(verdict, self._renderer)
         if within is not None:
             join(within, decision)
-        if self._observers or verdict.plan.dry_runs:
+        if verdict.plan.dry_runs or (self._trail.logs_refusals and not verdict.allowed):
+            self._trail.note(decision)
+        if self._observers:
             report(decision, self._observers)
         return decision

@@ -8,6 +8,7 @@ from ._config import checks
 from ._config.options import LimiterOptions, with_defaults
 from ._config.rule import Rule
 from ._config.rule_set import Rules
+from ._controls.orders import Controls
 from ._engine import Engine
 from ._errors import ConfigError
 from ._http.headers import HeaderPairs
@@ -30,6 +31,7 @@ class Limiter:
         self.clock = checks.callback("clock", self._options["clock"])
         self._engine = Engine(self._options)
         self._planner = self._engine.planner
+        self.controls = Controls(self._engine, self._milliseconds)
 
     @property
     def enabled(self) -> bool:
@@ -61,18 +63,22 @@ class Limiter:
 
         `within` is the decision of an adapter further out, if this request has passed one.
         """
+        if self._engine.is_stale(at := round(now * 1000)):
+            run(self._engine.refreshing(at))
         plan = self._planner.for_request(request_info)
         if within is None:
-            return self._engine.charge(plan, request_info, round(now * 1000))
-        return run(self._engine.entering(plan, request_info, round(now * 1000), within))
+            return self._engine.charge(plan, request_info, at)
+        return run(self._engine.entering(plan, request_info, at, within))
 
     async def adecide(
         self, request_info: RequestInfo, now: float, *, within: Decision | None = None
     ) -> Decision:
+        if self._engine.is_stale(at := round(now * 1000)):
+            await arun(self._engine.refreshing(at))
         plan = self._planner.for_request(request_info)
         if within is None:
-            return await self._engine.acharge(plan, request_info, round(now * 1000))
-        return await arun(self._engine.entering(plan, request_info, round(now * 1000), within))
+            return await self._engine.acharge(plan, request_info, at)
+        return await arun(self._engine.entering(plan, request_info, at, within))
 
     def finish(self, decision: Decision, status: int, *, now: float | None = None) -> HeaderPairs:
         """Settle `count_if`, once, and return the headers for the response."""
@@ -100,8 +106,10 @@ class Limiter:
 
         `within` joins the request that that decision let in, which is then the default key.
         """
+        if self._engine.is_stale(at := self._milliseconds(now)):
+            run(self._engine.refreshing(at))
         plan = self._plan_hit(rule, key, cost, within)
-        return self._engine.charge(plan, plan.request, self._milliseconds(now), within)
+        return self._engine.charge(plan, plan.request, at, within)
 
     async def ahit(
         self,
@@ -112,8 +120,10 @@ class Limiter:
         within: Decision | None = None,
         now: float | None = None,
     ) -> Decision:
+        if self._engine.is_stale(at := self._milliseconds(now)):
+            await arun(self._engine.refreshing(at))
         plan = self._plan_hit(rule, key, cost, within)
-        return await self._engine.acharge(plan, plan.request, self._milliseconds(now), within)
+        return await self._engine.acharge(plan, plan.request, at, within)
 
     def peek(
         self,
@@ -227,9 +237,10 @@ class Limiter:
     def _peeking(
         self, rule: Rules | None, key: Asked, cost: int | None, now: float | None
     ) -> Steps[Decision]:
+        yield from self._engine.refreshing(at := self._milliseconds(now))
         plan = self._planner.for_call(rule, key, cost)
         request = key if isinstance(key, RequestInfo) else plan.request
-        return self._engine.looking(plan, request, self._milliseconds(now))
+        return (yield from self._engine.looking(plan, request, at))
 
 
 def engine_of(limiter: Limiter) -> Engine:

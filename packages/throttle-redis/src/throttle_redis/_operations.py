@@ -9,12 +9,15 @@ from redis.exceptions import ClusterCrossSlotError, NoScriptError
 
 from throttle_core import Batch, Outcome, advance
 
-from ._script import BY_HASH, IN_FULL, script_call, states_in
+from ._script import BY_HASH, IN_FULL, script_call, states_in, swap_call
 from ._steps import Steps, command
 from ._topology import Topology
 
 
 def apply(topology: Topology, batch: Batch) -> Steps[Outcome]:
+    if len(batch.keys) == 1 and (swap := (change := batch.changes[0]).swap):
+        call = swap_call(batch.keys[0], *swap, change.period)
+        return advance(batch, [(yield from topology.send(batch.keys[0], call, batch.now)) or None])
     if len(topology.shards(batch.keys)) == 1:
         try:
             return advance(batch, (yield from _run_script(topology, batch)))

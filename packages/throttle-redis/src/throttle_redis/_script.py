@@ -38,6 +38,12 @@ _FUNCTIONS = [f"local function {n}(...)\n{_lua(n)}end\n" for n in [*_ALGORITHMS.
 _SOURCE = "".join([_lua("arithmetic"), *_FUNCTIONS, _lua("apply")]).encode()
 BY_HASH = b"EVALSHA", sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
 IN_FULL = b"EVAL", _SOURCE
+_SWAP = _lua("swap").encode()
+
+
+def swap_call(key: str, expected: bytes | None, new: bytes, time_to_live: int) -> bytes:
+    """It is rare, so its script is sent whole."""
+    return command(b"EVAL", _SWAP, b"1", key.encode(), expected or b"", new, b"%d" % time_to_live)
 
 
 def script_call(how: tuple[bytes, bytes], batch: Batch) -> bytes:

@@ -8,34 +8,29 @@ import traceback
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.progress import Progress
 
-from throttle_core import ConfigError, Limiter, RequestInfo, Rule
+from throttle_core import ConfigError, Limiter, RequestInfo
 
+from . import _controlling as controlling
 from . import _operating as operating
-from ._formats import Entry, Parser, path_and_query
 from ._listing import show_rules
-from ._loading import load_app, load_rule
-from ._logs import Logs
+from ._loading import ADDRESS, load_app, load_counter
+from ._reading.fields import Entry, path_and_query
+from ._reading.logs import Logs
 from ._replay import Replay
 from ._report import report
+from ._sandbox import under
 from ._summary import summarise
 from ._terminal import console, plain
-
-_ADDRESS = click.option(
-    "--address",
-    is_flag=True,
-    help="KEY is a client's address, though the limiter has a key= or RULE is not its own.",
-)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="throttle-tools")
 def throttle() -> None:
-    """Try a rate limit on an access log, or look into a live one.
+    """Try a rate limit on an access log, or look into and control a live one.
 
     APP is module:attribute, as for gunicorn, and names a limiter or an app that is behind one.
     """
@@ -47,6 +42,14 @@ def throttle() -> None:
     "--limit", "limits", metavar="RATE", multiple=True, help="Like 60/minute. Repeat it to compare."
 )
 @click.option("--app", metavar="APP", help="Try this app's rules.")
+@click.option(
+    "--algorithm",
+    "algorithms",
+    metavar="NAME",
+    multiple=True,
+    help="Count every rule by this one, like sliding-log. Repeat it to compare.",
+)
+@click.option("--format", "layout", metavar="LOG_FORMAT", help="The log's lines, as nginx puts it.")
 @click.option(
     "--field",
     "fields",
@@ -60,25 +63,35 @@ def replay(
     logs: tuple[str, ...],
     limits: tuple[str, ...],
     app: str | None,
+    algorithms: tuple[str, ...],
+    layout: str | None,
     fields: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Show whom a policy would have refused.
 
-    Each LOG is in Common or Combined Log Format or JSON Lines: plain, .gz, or - for standard input.
+    Each LOG is a server's or a proxy's access log: plain, .gz, or - for standard input.
     """
     if bool(limits) == bool(app):
         raise click.UsageError("give either --limit RATE or --app APP")
+    if fields and layout is not None:
+        raise click.UsageError("give either --format for text or --field for JSON")
     for rate in filter(str.isdecimal, map(str.strip, limits)):
         raise click.UsageError(f"--limit {rate}: add the period, like {rate}/minute")
     limiters = (
         {app: load_app(app).limiter} if app else {r.strip(): Limiter(limit=r) for r in limits}
     )
+    if algorithms:
+        copies = [
+            (n, under(each, limiter)) for n, limiter in limiters.items() for each in algorithms
+        ]
+        shows_limit = len(limiters) > 1
+        limiters = {f"{n} " * shows_limit + copy.options["algorithm"]: copy for n, copy in copies}
     run = Replay(limiters)
     gc.freeze()  # Or the collector would walk the whole app again and again.
     logging.disable(logging.WARNING)  # Or a dry run would write a line for each refusal.
     try:
-        with Logs(logs, Parser(fields)) as entries, redirect_stdout(sys.stderr):
+        with Logs(logs, layout, fields) as entries, redirect_stdout(sys.stderr):
             run.run(_with_progress(entries))
     finally:
         logging.disable(logging.NOTSET)
@@ -127,20 +140,24 @@ def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -
 @click.argument("app")
 @click.argument("rule")
 @click.argument("key", nargs=-1, required=True)
-@_ADDRESS
+@ADDRESS
 def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """Show one client's count. RULE is a name, or module:attribute of a Rule."""
-    operating.status(*_counter(app, rule, key, address))
+    operating.status(*load_counter(app, rule, key, address))
 
 
 @throttle.command()
 @click.argument("app")
 @click.argument("rule")
 @click.argument("key", nargs=-1, required=True)
-@_ADDRESS
+@ADDRESS
 def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """Forget one client's count and ban. RULE is a name, or module:attribute of a Rule."""
-    operating.reset(*_counter(app, rule, key, address))
+    operating.reset(*load_counter(app, rule, key, address))
+
+
+for command in controlling.block, controlling.allow, controlling.override, controlling.controls:
+    throttle.add_command(command)
 
 
 def main() -> int:
@@ -165,23 +182,6 @@ def main() -> int:
 def _complain(message: str, exit_code: int) -> int:
     click.echo(f"throttle: {plain(message)}", err=True)
     return exit_code
-
-
-def _counter(
-    reference: str, name: str, key: tuple[str, ...], is_address: bool
-) -> tuple[Limiter, Rule, operating.Client]:
-    app = load_app(reference)
-    rule = load_rule(name, app)
-    if not is_address:
-        return app.limiter, rule, key
-    if len(key) > 1:
-        raise click.UsageError("--address takes one KEY")
-    request = RequestInfo(remote_addr=key[0].strip(), raw={})
-    if app.site is None or (rule.key and rule not in app.view_rules()):
-        return app.limiter, rule, request
-    # A framework's keys need its own request. This is the counter that they fall back to.
-    keyless: Any = {**app.limiter.options, "key": None, "safelist": None, "blocklist": None}
-    return Limiter(**keyless), rule.replace(key=None, name=rule.name), request
 
 
 def _with_progress(logs: Logs) -> Iterator[tuple[float, Entry]]:

@@ -9,12 +9,18 @@ from difflib import get_close_matches
 from functools import reduce
 from typing import Any, NamedTuple
 
-from click import ClickException
+from click import ClickException, UsageError, option
 
-from throttle_core import Limiter, Rule, make_limiter
+from throttle_core import Limiter, RequestInfo, Rule, make_limiter
 from throttle_core.views import Site, find_site
 
+Client = tuple[str, ...] | RequestInfo
 _DEEPEST_WRAPPING = 30
+ADDRESS = option(
+    "--address",
+    is_flag=True,
+    help="KEY is a client's address, though the limiter has a key= or RULE is not its own.",
+)
 
 
 class App(NamedTuple):
@@ -62,6 +68,23 @@ def load_rule(reference: str, app: App) -> Rule:
     if not isinstance(rule := _load(reference), Rule):
         raise ClickException(f"{reference} is a {type(rule).__name__}, not a Rule")
     return rule
+
+
+def load_counter(
+    reference: str, name: str, key: tuple[str, ...], is_address: bool
+) -> tuple[Limiter, Rule, Client]:
+    app = load_app(reference)
+    rule = load_rule(name, app)
+    if not is_address:
+        return app.limiter, rule, key
+    if len(key) != 1:
+        raise UsageError("--address takes one KEY")
+    request = RequestInfo(remote_addr=key[0].strip(), raw={})
+    if app.site is None or (rule.key and rule not in app.view_rules()):
+        return app.limiter, rule, request
+    # A framework's keys need its own request. This is the counter that they fall back to.
+    keyless: Any = {**app.limiter.options, "key": None, "safelist": None, "blocklist": None}
+    return Limiter(**keyless), rule.replace(key=None, name=rule.name), request
 
 
 def _load(reference: str) -> Any:

@@ -11,11 +11,10 @@ from throttle_core import (
 )
 from throttle_core.views import preview
 
-from ._loading import App
+from ._controlling import describe
+from ._loading import App, Client
 from ._probing import ask, store_failure
 from ._terminal import rate, say, table
-
-Client = tuple[str, ...] | RequestInfo
 
 
 def explain(app: App, request: RequestInfo) -> None:
@@ -55,7 +54,11 @@ def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
     if decision.degraded:
         raise ClickException("the store stopped answering")
     _show(decision)
-    if decision and all(quota.remaining == quota.limit for quota in decision.quotas):
+    if (
+        decision
+        and not decision.controls
+        and all(quota.remaining == quota.limit for quota in decision.quotas)
+    ):
         by_address = rule in limiter.rules and not limiter.options["key"]
         may_be_address = (
             isinstance(key, tuple) and len(key) == 1 and not (by_address and not rule.key)
@@ -85,6 +88,8 @@ def _show(decision: Decision) -> None:
     if decision.delay:
         verdict += f" after waiting {decision.delay:,.12g} s"
     say(f"A request {verdict}.", "green" if decision else "red")
+    for control in decision.controls:
+        say(f"By the control {describe(control)}.", "yellow")
     for name in decision.would_refuse:
         say(f"The dry run {name!r} would refuse it.", "yellow")
     if decision.quotas:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from throttle_core import Decision, Limiter, RequestInfo
 
-from ._formats import Entry, path_and_query
 from ._peaks import Peaks
+from ._reading.fields import Entry, path_and_query
 from ._sandbox import LoggedHeaders, Sandbox
 from ._timeline import Timeline
 

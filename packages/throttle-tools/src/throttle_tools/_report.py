@@ -17,6 +17,7 @@ def report(summary: Summary) -> None:
         counted(summary["clients"], "client"),
     )
     say(f"{requests} from {clients}, {span} UTC", "bold")
+    say(f"Read as: {summary['format']}", "dim")
     table(
         ["Policy", "Requests refused", "Clients refused"],
         ([each["name"], *_shares(each, summary)] for each in policies),
@@ -42,7 +43,7 @@ def report(summary: Summary) -> None:
             for row in summary["peaks"]
         ),
     )
-    say("A limit at or above a client's peak never refuses it.", "dim")
+    say("A sliding window at or above a client's peak never refuses it.", "dim")
     _chart(summary, refused_columns)
     for note in summary["notes"]:
         say()

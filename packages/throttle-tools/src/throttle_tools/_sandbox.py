@@ -6,7 +6,7 @@ from typing import Any
 
 from throttle_core import Headers, Limiter, MemoryStore, Rule, everyone
 
-from ._formats import headers_in
+from ._reading.fields import headers_in
 
 CORE = "the limiter"
 """Who is asking for a header when no callback is."""
@@ -106,3 +106,14 @@ class Sandbox:
                 self._headers.asker = previous
 
         return watched
+
+
+def under(algorithm: str, limiter: Limiter) -> Limiter:
+    """The same limits, with this algorithm for every rule, and without the options of any other."""
+    name = Rule("1/minute", algorithm=algorithm).algorithm
+    dropped = ["burst", "max_delay"] * (name != "token-bucket") + ["timezone"] * (
+        name != "calendar"
+    )
+    rules = [rule.replace(algorithm=name, **dict.fromkeys(dropped)) for rule in limiter.rules]
+    others: Any = {**limiter.options, "limit": None, "period": None, "store": "memory://"}
+    return Limiter(**{**others, "rules": rules, "algorithm": name})

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from ._logs import Logs
 from ._peaks import percentiles
+from ._reading.logs import Logs
 from ._replay import Policy, Replay
 from ._sandbox import CORE
 from ._terminal import counted
@@ -21,6 +21,7 @@ def summarise(replay: Replay, logs: Logs) -> Summary:
         "requests": replay.requests.total(),
         "clients": len(replay.requests),
         **{name: alone[name] for name in ("refused", "refused_clients") if alone},
+        "format": "; ".join(sorted({name for names in logs.formats().values() for name in names})),
         "skipped": logs.skipped,
         "late": logs.late,
         "first": replay.first,
@@ -47,6 +48,7 @@ def summarise(replay: Replay, logs: Logs) -> Summary:
 def _policy(policy: Policy) -> Summary:
     return {
         "name": policy.name,
+        "algorithm": policy.limiter.options["algorithm"],
         "refused": policy.refusals.total(),
         "refused_clients": len(policy.refusals),
         "safelisted": policy.safelisted,
@@ -73,6 +75,14 @@ def _notes_on_the_log(logs: Logs) -> list[str]:
         notes.append(
             f"Skipped {counted(logs.skipped, 'unreadable line')}, from {logs.first_skipped}"
         )
+    for cause, count in logs.unclear.items():
+        notes.append(f"Skipped {counted(count, 'request')} whose line is unclear: {cause}.")
+    for label, names in logs.formats().items():
+        if len(names) > 1:
+            notes.append(
+                f"There are {len(names)} formats in {label}. If two servers logged the same "
+                "requests, each was counted twice: keep one server's lines."
+            )
     if mistyped := logs.mistyped_fields():
         notes.append(f"{mistyped}.")
     if logs.late:

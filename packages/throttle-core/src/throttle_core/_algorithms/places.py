@@ -10,12 +10,12 @@ from struct import Struct
 
 from .._counting.batch import Change
 from .counter import Counter
-from .states import Stored, emptied
+from .states import HEAD, Stored, emptied
 
 _TAG = 0xFA
-_HEAD, _ENTRY = Struct(">Bq"), Struct(">qH")
+_ENTRY = Struct(">qH")
 MAX_PLACES = 1000
-LARGEST_STATE = _HEAD.size + MAX_PLACES * _ENTRY.size
+_LARGEST_STATE = HEAD.size + MAX_PLACES * _ENTRY.size
 _NOBODY_KNOWS = 1000  # When a place will come free. A client is told to try again in a second.
 
 
@@ -51,7 +51,7 @@ class Places(Counter):
             return emptied(self.now)
         entries = sorted(entry for entry in self._held.items() if entry[1])
         expiry, _ = entries[-1]
-        state = _HEAD.pack(_TAG, expiry) + b"".join(_ENTRY.pack(*entry) for entry in entries)
+        state = HEAD.pack(_TAG, expiry) + b"".join(_ENTRY.pack(*entry) for entry in entries)
         return state, min(expiry - self.now, 2 * self.change.period)
 
     def fits_at(self, room: int) -> int:
@@ -62,6 +62,6 @@ class Places(Counter):
 
 
 def _entries_in(state: bytes | None) -> list[tuple[int, int]]:
-    if not state or state[0] != _TAG or len(state) % _ENTRY.size != _HEAD.size:
+    if not state or state[0] != _TAG or len(state) % _ENTRY.size != HEAD.size:
         return []
-    return list(_ENTRY.iter_unpack(state[_HEAD.size :])) if len(state) <= LARGEST_STATE else []
+    return list(_ENTRY.iter_unpack(state[HEAD.size :])) if len(state) <= _LARGEST_STATE else []

@@ -15,21 +15,25 @@ Stored = tuple[bytes, int]
 MAX_COUNT = 10**15
 """Counts stop here, far above any limit and low enough for Lua's doubles to stay exact."""
 
+LARGEST_STATE = 100_000
+LASTING_TAG = 0xFB
+"""That of the controls, which no store may drop to make room."""
+
 _MARK_TAG = 0xF5
-_HEAD = Struct(">Bq")
+HEAD = Struct(">Bq")
 
 
 def expiry_of(state: bytes) -> int:
-    expiry: int = _HEAD.unpack_from(state)[1]
+    expiry: int = HEAD.unpack_from(state)[1]
     return expiry
 
 
 def mark(until: int) -> bytes:
-    return _HEAD.pack(_MARK_TAG, until)
+    return HEAD.pack(_MARK_TAG, until)
 
 
 def is_mark(state: bytes) -> bool:
-    return len(state) == _HEAD.size and state[0] == _MARK_TAG
+    return len(state) == HEAD.size and state[0] == _MARK_TAG
 
 
 def emptied(now: int) -> Stored:

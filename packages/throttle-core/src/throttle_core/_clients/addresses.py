@@ -65,6 +65,13 @@ def ipv6_network(number: int, prefix: int) -> str:
     return f"{ipaddress.IPv6Address((number - IPV6) >> host_bits << host_bits)}/{prefix}"
 
 
+def network_text(first: int, last: int) -> str:
+    """What `parse_network` read, in its canonical spelling."""
+    address = ipaddress.IPv4Address(first) if first < IPV6 else ipaddress.IPv6Address(first - IPV6)
+    prefix = address.max_prefixlen - (last - first).bit_length()
+    return str(address) if first == last else f"{address}/{prefix}"
+
+
 def split_list(text: str) -> list[str]:
     """Addresses as they come from an environment variable or a file."""
     return text.replace(",", " ").split()

@@ -28,6 +28,10 @@ def identity_of_key(key: object, rule: str) -> str:
     return CUSTOM + parts[0] if len(parts) == 1 else TUPLE + json.dumps(parts)
 
 
+def is_custom(identity: str) -> bool:
+    return identity.removeprefix(PREFLIGHT)[0] in (CUSTOM, TUPLE)
+
+
 def is_empty(key: object) -> bool:
     """Whether what a callback returned is no key at all."""
     if isinstance(key, tuple):

@@ -41,6 +41,8 @@ class LimiterOptions(TypedDict, total=False):
     on_decision: Observer | Iterable[Observer] | None
     clock: Callable[[], float]
     enabled: bool
+    controls: bool
+    log_refusals: bool
 
 
 def with_defaults(given: LimiterOptions) -> LimiterOptions:
@@ -64,6 +66,8 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
         "on_decision": None,
         "clock": time,
         "enabled": True,
+        "controls": False,
+        "log_refusals": False,
     }
     no_unknown_options(given, options)
     for name, value in given.items():

@@ -38,7 +38,7 @@ class Tally(Outcome):
         """What was charged, and so can be settled."""
         return {
             key: counter
-            for key, counter in zip(self.batch.keys, self.counters, strict=True)
+            for key, counter in zip(self.batch.keys, self.counters, strict=False)
             if isinstance(counter, Counter) and self.admitted
             if counter.change.action == "spend" and counter.change.rule not in self.refusing
         }
@@ -64,7 +64,7 @@ def tally_up(batch: Batch, states: Sequence[bytes | None]) -> Tally:
     admitted = True
     for change, state in zip(batch.changes, states, strict=False):
         if change.kind not in _KINDS:
-            raise ValueError(f"unknown kind of change: {change.kind!r}")
+            return _swap(batch, change, state)
         counter = _KINDS[change.kind](change, state, batch.now)
         counters.append(counter)
         if counter.refuses and change.action not in ("settle", "unban"):
@@ -79,6 +79,14 @@ def tally_up(batch: Batch, states: Sequence[bytes | None]) -> Tally:
         if _make_change(counter, admitted, counter.change.rule in refusals):
             writes.append((key, *counter.stored()))
     return Tally(admitted, writes, batch, states, counters, refusing)
+
+
+def _swap(batch: Batch, change: Change, state: bytes | None) -> Tally:
+    if change.kind != "swap" or change.swap is None or len(batch.keys) > 1:
+        raise ValueError(f"unknown kind of change: {change.kind!r}")
+    expected, new = change.swap
+    writes = [(batch.keys[0], new, change.period)] if (state or None) == (expected or None) else []
+    return Tally(bool(writes), writes, batch, [state], (), ())
 
 
 def _make_change(counter: Counter | Ban, admitted: bool, rule_refuses: bool) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 Write = tuple[str, bytes, int]
 
@@ -16,6 +16,7 @@ class Change:
     settle   add `amount` units, which may be negative, to the charge that `window` marks
     ban      refuse while a ban lasts; if the rule's units do not fit, start one of `period`
     unban    end a ban
+    swap     alone in its batch: if the state is `swap[0]`, write `swap[1]` to live for `period`
 
     The first three are the sliding window's. The other algorithms' end in "-log", "-bucket",
     "-fixed", "-calendar" and "-places", as in "spend-log". Later releases may add kinds.
@@ -38,6 +39,7 @@ class Change:
     """For the calendar: from a time to the end of its period."""
     max_delay: int = 0
     """For a bucket: how long an amount may queue."""
+    swap: tuple[bytes | None, bytes] | None = field(default=None, repr=False)
 
     @property
     def action(self) -> str:

@@ -41,17 +41,17 @@ class RuleCompiler:
         self._parse = lru_cache(maxsize=256, typed=True)(parse_rates)
 
     def for_request(
-        self, rule: Rule, request: Request | None, cost: int | None
+        self, rule: Rule, request: Request | None, cost: int | None, instead: tuple[Rate, ...] = ()
     ) -> CompiledRule | None:
-        """None if the rule's limit skips this request."""
-        rates = self._rates(rule, request)
+        """None if the rule's limit skips this request. `instead` are an override's rates."""
+        rates = instead if instead and request is None else self._rates(rule, request)
         if rates is None:
             return None
-        return self.compile(rule, rates, _cost(rule, request) if cost is None else cost)
+        return self.compile(rule, instead or rates, _cost(rule, request) if cost is None else cost)
 
-    def check(self, rule: Rule) -> None:
-        """At set-up: that its fixed rates suit the algorithm that it will get."""
-        self._compile(rule, parsed(rule).rates or (), 0)
+    def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
+        """That these rates, or its own, suit the algorithm that it will get."""
+        self.compile(rule, rates or parsed(rule).rates or (), 0)
 
     def _rates(self, rule: Rule, request: Request | None) -> tuple[Rate, ...] | None:
         if not callable(rule.limit):

@@ -1,5 +1,7 @@
 """Whose counter a rule charges."""
 
+from contextlib import suppress
+
 from .._clients.clients import NOBODY, Clients
 from .._clients.key_functions import OrTheLimiters, Param, everyone, key_option
 from .._clients.keys import CUSTOM, EVERYONE, PREFLIGHT, identity_of_key, is_empty
@@ -51,6 +53,13 @@ class Identities:
         if counts_by is None and is_own and identity.startswith(CUSTOM):
             return self.clients.identity_of(identity.removeprefix(CUSTOM))
         return identity
+
+    def by_limiters_key(self, caller: Caller) -> str | None:
+        """For an allow. This may be sooner than the app expects, so a key that raises is none."""
+        with suppress(Exception):
+            if self.key and caller.request and not is_empty(key := self.key(caller.request)):
+                return identity_of_key(key, "default")
+        return None
 
     def _default(self, rule: Rule, caller: Caller) -> str:
         key = self.key(caller.request) if self.key and caller.request else None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._clients.clients import Client
 from .._config.rule import Rule
+from .._controls.document import Control
 from .._counting.batch import Change, read_only
 from .._http.request import Request
 from .._results.reason import Reason
@@ -43,6 +44,7 @@ class Plan:
     listed: Reason | None = None
     named: Sequence[Rule] = ()
     """The rules that a call asked for, whether or not they came to apply."""
+    controls: tuple[Control, ...] = ()
     parts: tuple[Part, ...] = ()
     keys: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
@@ -59,11 +61,23 @@ class Plan:
 
     def without(self, is_left_out: Callable[[Part], bool]) -> "Plan":
         plan = Plan(self.caller)
-        plan.listed, plan.named = self.listed, self.rules()
+        plan.listed, plan.named, plan.controls = self.listed, self.rules(), self.controls
         for part in self.parts:
             if not is_left_out(part):
                 plan.add(part.compiled, part.identity)
         return plan
+
+    def decided_by(self, control: Control) -> "Plan":
+        """With nothing left to charge."""
+        plan = self.without(lambda part: True)
+        plan.listed = Reason.BLOCKED if control.kind == "block" else Reason.SAFELISTED
+        plan.controls = (control,)
+        return plan
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether no rule can matter. An allow leaves it open: a rule's key may yet be blocked."""
+        return self.listed is Reason.BLOCKED or bool(self.listed and not self.controls)
 
     def rules(self) -> Sequence[Rule]:
         return self.named or [part.rule for part in self.parts]

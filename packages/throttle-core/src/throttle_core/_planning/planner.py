@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
-from .._clients.clients import Client
 from .._clients.keys import PREFLIGHT, Key
 from .._config import checks
 from .._config.options import LimiterOptions
+from .._config.rates import Rate
 from .._config.rule import KeyedRule, Rule, parsed, takes_method
 from .._config.rule_set import DEFAULT, Rules, RuleSet
+from .._controls.document import Control
+from .._controls.in_force import InForce
 from .._errors import ConfigError, bad_option
 from .._http.request import Request, RequestInfo, for_callbacks
+from .._log import log
 from .._matching.lists import RequestList
 from .._matching.paths import readings
 from .._matching.routes import Route, Routes, has_callbacks
-from .._memo import Memo
 from .._results.reason import Reason
 from .compiled_rule import CompiledRule, RuleCompiler, units
 from .identities import Identities
@@ -30,34 +32,34 @@ class Planner:
         self.enabled = checks.flag("enabled", options["enabled"])
         self._rule_set = rule_set
         self._keys = keys
-        self._identities = Identities(options, rule_set)
-        self.clients = self._identities.clients
+        self.identities = Identities(options, rule_set)
+        self.clients = self.identities.clients
         lists = [
             RequestList("safelist", options["safelist"], Reason.SAFELISTED),
             RequestList("blocklist", options["blocklist"], Reason.BLOCKED),
         ]
         self._lists = [each for each in lists if each.in_use]
         self._default = rule_set.by_name.get(DEFAULT)
-        self._routes = Routes(rule_set.rules, self._lists, self._identities.key is not None)
-        self._shared_plans = Memo(self._plan_to_share)
+        self._routes = Routes(rule_set.rules, self._lists, self.identities.key is not None)
+        self.in_force = InForce()
+        self._unfit: set[Control] = set()
         self._compiler = RuleCompiler(keys, options["algorithm"], options["timezone"])
         for rule in rule_set.rules:
             self.check(rule)
 
-    def check(self, rule: Rule) -> None:
-        """That a rule suits this limiter's options."""
-        self._identities.check(rule)
-        self._compiler.check(rule)
+    def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
+        """That a rule suits this limiter's options, with its own rates or these."""
+        self.identities.check(rule)
+        self._compiler.check(rule, rates)
 
     def for_request(self, info: RequestInfo, cost: int | None = None) -> Plan:
         client = self.clients.of(info)
         if not self.enabled:
             return Plan(Caller(client, None))
         route = self._routes.of(info)
-        if route.reads_request or cost is not None:
-            request = for_callbacks(info, client.ip, client.address)
-            return self._plan_route(route, Caller(client, request), cost)
-        return self._shared_plans[route, client]
+        reads_request = route.reads_request or cost is not None
+        request = for_callbacks(info, client.ip, client.address) if reads_request else None
+        return self._plan_route(route, Caller(client, request), cost)
 
     def for_call(
         self, rules: Rules | None, key: Asked, cost: object, within: RequestInfo | None = None
@@ -73,32 +75,32 @@ class Planner:
         info = next((each for each in sources if isinstance(each, RequestInfo)), None)
         plan = self.for_lists(info)
         plan.named = [call.rule for call in calls]
-        if self.enabled and plan.listed is None:
-            charges = (self._charge_of_call(call, info, plan.caller, amount) for call in calls)
-            for compiled, identity in self._merged([*filter(None, charges)]):
-                plan.add(compiled, identity)
-        return plan
+        if not self.enabled or plan.is_closed:
+            return plan
+        charges = (self._charge_of_call(call, info, plan.caller, amount) for call in calls)
+        for compiled, identity in self._merged([*filter(None, charges)]):
+            plan.add(compiled, identity)
+        return self._controlled(plan)
 
     def for_lists(self, info: RequestInfo | None) -> Plan:
         """A plan with no rule yet, that knows whether the request is on a list."""
-        plan = Plan(self._identities.caller(info))
-        if self.enabled and info and self._lists:
-            route = self._routes.of(info)
-            plan.listed = self._listed(route, plan.caller)
-        return plan
+        caller = self.identities.caller(info)
+        if self.enabled and info and (self._lists or self.in_force.controls):
+            return self._listed(self._routes.of(info), caller)
+        return Plan(caller)
 
     def adding(self, plan: Plan, info: RequestInfo, rules: Sequence[Rule]) -> Plan:
         """A copy of a request's plan, with those of a view's rules whose conditions hold."""
-        if not self.enabled or plan.listed or not rules:
+        if not self.enabled or plan.is_closed or not rules:
             return plan
-        caller = plan.caller if plan.request else self._identities.caller(info)
+        caller = plan.caller if plan.request else self.identities.caller(info)
         plan = copy(plan)
         for rule in rules:
             if takes_method(rule, info.method):
                 self._add_if_it_applies(plan, rule, caller, None)
         if len(plan.parts) > 1:
             self._rule_set.find([part.rule for part in plan.parts])  # It refuses two of one name.
-        return plan
+        return self._controlled(plan)
 
     def without_callbacks(self, info: RequestInfo, more: Sequence[Rule], only_these: bool) -> Plan:
         """By address, under those rules and list entries that ask nothing of the app."""
@@ -120,15 +122,13 @@ class Planner:
         starts: list[str] = []
         for call in self._rule_set.keyed(rules, key):
             rule = call.rule
-            if isinstance(call.key, RequestInfo):
-                caller = self._identities.caller(call.key)
-                request = _with_params(caller.request, rule)
-                identity = self._identities.of_request(rule, caller, request)
-            else:
-                request, identity = None, self._identities.of_key(rule, call.key)
+            request, identity = self._asked_of(rule, call.key)
             if identity is None:
                 continue
             both = [tag + identity.removeprefix(PREFLIGHT) for tag in ("", PREFLIGHT)]
+            if rates := self._overridden(rule, identity):
+                overridden = self._compiler.compile(rule, rates, 0)
+                keys += [name for each in both for name in overridden.keys_for(each)]
             if callable(rule.limit) and request is None:
                 starts += [self._keys.start_of(rule.name, each) for each in both]
             else:
@@ -136,17 +136,22 @@ class Planner:
                 compiled = self._compiler.for_request(rule, request, 0)
                 compiled = compiled or self._compiler.compile(rule, (), 0)
                 keys += [name for each in both for name in compiled.keys_for(each)]
-        return keys, starts
+        return list(dict.fromkeys(keys)), starts
 
-    def _plan_to_share(self, visit: tuple[Route, Client]) -> Plan:
-        route, client = visit
-        return self._plan_route(route, Caller(client, None), None)
+    def identity_in_call(self, rule: Rule, key: Asked) -> str | None:
+        return self._asked_of(rule, key)[1]
+
+    def _asked_of(self, rule: Rule, key: Asked) -> tuple[Request | None, str | None]:
+        if not isinstance(key, RequestInfo):
+            return None, self.identities.of_key(rule, key)
+        caller = self.identities.caller(key)
+        request = _with_params(caller.request, rule)
+        return request, self.identities.of_request(rule, caller, request)
 
     def _plan_route(self, route: Route, caller: Caller, cost: int | None) -> Plan:
         """Safelist, then blocklist, then every matching rule together."""
-        plan = Plan(caller)
-        if self._lists and (listed := self._listed(route, caller)):
-            plan.listed = listed
+        plan = self._listed(route, caller)
+        if plan.is_closed:
             return plan
         replaced = False
         for rule, as_sent in route.rules:
@@ -154,7 +159,7 @@ class Planner:
                 continue
             if compiled := self._add_if_it_applies(plan, rule, caller, cost):
                 replaced = replaced or (compiled.replaces_default and as_sent)
-        return plan
+        return self._controlled(plan)
 
     def _add_if_it_applies(
         self, plan: Plan, rule: Rule, caller: Caller, cost: int | None
@@ -162,32 +167,72 @@ class Planner:
         request = _with_params(caller.request, rule)
         if request and rule.when and not checks.truth(rule.when(request), "when", rule.name):
             return None
-        identity = self._identities.of_request(rule, caller, request)
-        if identity and (compiled := self._compiler.for_request(rule, request, cost)):
+        identity = self.identities.of_request(rule, caller, request)
+        compiled = self._compiled(rule, request, cost, identity) if identity else None
+        if identity and compiled:
             plan.add(compiled, identity)
-            return compiled
-        return None
+        return compiled
 
-    def _listed(self, route: Route, caller: Caller) -> Reason | None:
+    def _listed(self, route: Route, caller: Caller) -> Plan:
+        """The safelist, the blocklist, a block, an allow: the first that holds the request."""
+        plan, in_force = Plan(caller), self.in_force
         for each in self._lists:
             if each in route.lists or each.holds(caller.client, caller.request):
-                return each.reason
-        return None
+                plan.listed = each.reason
+                return plan
+        if not in_force.controls:
+            return plan
+        control = in_force.blocks.of_client(caller.client)
+        control = control or in_force.allows.of_client(caller.client)
+        if control is None and in_force.allows.by_key:
+            control = in_force.allows.of_identity(self.identities.by_limiters_key(caller))
+        return plan.decided_by(control) if control else plan
+
+    def _controlled(self, plan: Plan) -> Plan:
+        """Once its keys are known: one of them may be blocked."""
+        in_force = self.in_force
+        if not (in_force.controls or plan.listed):
+            return plan
+        for part in plan.parts:
+            if block := in_force.blocks.of_identity(part.identity):
+                return plan.decided_by(block)
+        if plan.listed:
+            return plan.decided_by(plan.controls[0])
+        overrides = (in_force.override_of(part.rule.name, part.identity) for part in plan.parts)
+        plan.controls = tuple(each for each in overrides if each and each not in self._unfit)
+        return plan
+
+    def _compiled(
+        self, rule: Rule, request: Request | None, cost: int | None, identity: str
+    ) -> CompiledRule | None:
+        return self._compiler.for_request(rule, request, cost, self._overridden(rule, identity))
+
+    def _overridden(self, rule: Rule, identity: str) -> tuple[Rate, ...]:
+        if (override := self.in_force.override_of(rule.name, identity)) is None:
+            return ()
+        try:
+            self._compiler.check(rule, override.rates)
+        except ConfigError as error:  # A deploy has changed the rule since.
+            if override not in self._unfit:
+                self._unfit.add(override)
+                log.warning("The override %s is ignored: %s", override.id, error)
+            return ()
+        return override.rates
 
     def _charge_of_call(
         self, call: KeyedRule, info: RequestInfo | None, caller: Caller, cost: int | None
     ) -> tuple[CompiledRule, str] | None:
         rule = call.rule
-        self._identities.check(rule)
+        self.identities.check(rule)
         if isinstance(call.key, RequestInfo) and call.key is not info:
-            caller = self._identities.caller(call.key)
+            caller = self.identities.caller(call.key)
         request = _with_params(caller.request, rule)
         if isinstance(call.key, RequestInfo):
-            identity = self._identities.of_request(rule, caller, request)
+            identity = self.identities.of_request(rule, caller, request)
         else:
-            identity = self._identities.of_key(rule, call.key)
+            identity = self.identities.of_key(rule, call.key)
         cost = cost if call.cost is None else units("cost", call.cost)
-        if identity and (compiled := self._compiler.for_request(rule, request, cost)):
+        if identity and (compiled := self._compiled(rule, request, cost, identity)):
             return compiled, identity
         return None
 

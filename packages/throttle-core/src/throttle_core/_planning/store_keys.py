@@ -28,6 +28,8 @@ class SharedKeys:
             )
         # No namespace holds a brace, so this never begins the keys of another.
         self.prefix = namespace.strip() + ":v1:{"
+        self.of_controls = namespace.strip() + ":v1:controls:{all}"
+        """It is outside the prefix, so that `clear` keeps it."""
 
     def of_counters(self, rule: str, counters: list[str]) -> Callable[[str], tuple[str, ...]]:
         """A function from an identity to its keys."""

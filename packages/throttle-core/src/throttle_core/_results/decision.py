@@ -6,6 +6,7 @@ from typing import Any
 
 from .._algorithms.counter import Counter
 from .._clients.keys import key_in
+from .._controls.document import Control
 from .._errors import bad_option
 from .._http import refusal
 from .._http.headers import HeaderPairs, HeaderStyles
@@ -147,6 +148,11 @@ class Decision:
         """The names of the dry-run rules that would have refused."""
         plan, tally = self._verdict.plan, self._verdict.tally
         return tuple(name for name in tally.refusing if name in plan.dry_runs) if tally else ()
+
+    @property
+    def controls(self) -> tuple[Control, ...]:
+        """The block or allow that decided, or else the overrides that set its rates."""
+        return self._verdict.plan.controls
 
     @property
     def request(self) -> Request | None:

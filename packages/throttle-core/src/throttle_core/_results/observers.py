@@ -1,4 +1,4 @@
-"""Telling the app's `on_decision` callbacks, and the log, of a decision."""
+"""Telling the app's `on_decision` callbacks of a decision."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,10 +14,6 @@ def observers_option(option: object) -> list[Observer]:
 
 
 def report(decision: Decision, observers: Sequence[Observer]) -> None:
-    for name in decision.would_refuse:
-        address = decision.request and decision.request.ip
-        refused = f"a request from {address!r}" if address else "a call"
-        log.warning("Dry run: rule %r would refuse %s.", name, refused)
     for observer in observers:
         try:
             checks.not_awaitable("on_decision", observer(decision))

@@ -32,6 +32,10 @@ class Breaker:
         self._part_logged_at = float("-inf")
         self._outages_logged: deque[int] = deque(maxlen=_OUTAGES_LOGGED_IN_THAT_TIME)
 
+    @property
+    def is_open(self) -> bool:
+        return self._failures >= _FAILURES_TO_OPEN
+
     def lets_through(self, now: int) -> bool:
         if self._failures >= _FAILURES_TO_OPEN:
             with self._lock():
@@ -71,7 +75,7 @@ class Breaker:
             if not self._time_to_log(now):
                 return
             self._logged_at = now
-        cause = self._printable(str(error))
+        cause = self.describe(error)
         if first:
             log.warning("The rate-limit store is down, so on_store_error applies: %s", cause)
         else:
@@ -85,7 +89,7 @@ class Breaker:
             self._part_logged_at = now
         log.warning(
             "Part of the rate-limit store is down, so on_store_error applies to some clients: %s",
-            self._printable(str(error)),
+            self.describe(error),
         )
 
     def _time_to_log(self, now: int) -> bool:
@@ -101,5 +105,9 @@ class Breaker:
     def _seconds_down(self, now: int) -> int:
         return max(now - self._down_since, 0) // 1000
 
-    def _printable(self, message: str) -> str:
+    def describe(self, error: Exception) -> str:
+        """In one line, with no password."""
+        message = (
+            str(error) if isinstance(error, StoreError) else f"{type(error).__name__}: {error}"
+        )
         return repr(without_passwords(message, self._store_url))[1:-1]

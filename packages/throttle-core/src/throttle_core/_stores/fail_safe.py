@@ -22,7 +22,7 @@ class FailSafeStore:
         self._store = store
         self.place = store_url if store_url and not isinstance(store, MemoryStore) else id(store)
         """It is the same for two limiters whose keys name the same counters."""
-        self._breaker = Breaker(store_url)
+        self.breaker = Breaker(store_url)
         self._refusals = RecentRefusals()
         self._local = MemoryStore()
         self._local_expires: float | None = None
@@ -31,8 +31,8 @@ class FailSafeStore:
     # Every request makes one of these two calls, so they do without the cost of steps.
     def apply(self, batch: Batch) -> Tally | None:
         tally = self._refusals.recall(batch)
-        if tally is None and self._breaker.lets_through(batch.now):
-            ticket, its_round = self._refusals.ticket(), self._breaker.round
+        if tally is None and self.breaker.lets_through(batch.now):
+            ticket, its_round = self._refusals.ticket(), self.breaker.round
             try:
                 return self._note(self._store.apply(batch), ticket)
             except Exception as error:
@@ -41,8 +41,8 @@ class FailSafeStore:
 
     async def aapply(self, batch: Batch) -> Tally | None:
         tally = self._refusals.recall(batch)
-        if tally is None and self._breaker.lets_through(batch.now):
-            ticket, its_round = self._refusals.ticket(), self._breaker.round
+        if tally is None and self.breaker.lets_through(batch.now):
+            ticket, its_round = self._refusals.ticket(), self.breaker.round
             try:
                 return self._note(await self._store.aapply(batch), ticket)
             except Exception as error:
@@ -96,26 +96,26 @@ class FailSafeStore:
             log.warning("%s", message)
 
     def _attempt(self, call: StoreCall, now: int) -> Steps[Any]:
-        if not self._breaker.lets_through(now):
+        if not self.breaker.lets_through(now):
             return _FAILED
-        its_round = self._breaker.round
+        its_round = self.breaker.round
         try:
             result = yield call
         except Exception as error:
             self._failed(error, now, its_round)
             return _FAILED
-        self._breaker.succeeded(now)
+        self.breaker.succeeded(now)
         return result
 
     def _failed(self, error: Exception, now: int, its_round: int) -> None:
         if isinstance(error, ConfigError):
             raise error  # The program's mistake, which no wait will mend.
-        self._breaker.failed(error, now, its_round)
+        self.breaker.failed(error, now, its_round)
 
     def _note(self, outcome: Outcome, ticket: int) -> Tally:
         tally = cast(Tally, outcome)
         now = tally.batch.now
-        self._breaker.succeeded(now)
+        self.breaker.succeeded(now)
         # The local counts outlive an outage, lest a store that flaps hand out fresh quotas.
         if self._local_expires is not None and now >= self._local_expires:
             self._local, self._local_expires = MemoryStore(), None

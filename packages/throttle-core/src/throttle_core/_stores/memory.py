@@ -1,19 +1,32 @@
-"""The store that lives in this process."""
+"""The store that lives in this process.
 
-from collections.abc import Sequence
+There is no thread, so requests do the upkeep, and none may be kept long. So the keys are held in
+small parts: `_states` has the latest few thousand, and older ones are spread over shards. Each part
+is in order of last use. A state begins with its own expiry, so nothing is kept beside it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
 from itertools import islice
 
-from .._algorithms.states import expiry_of, is_mark
+from .._algorithms.counter import Counter
+from .._algorithms.states import LASTING_TAG, expiry_of, is_mark
 from .._config.checks import is_int
 from .._counting.advance import tally_up
-from .._counting.batch import Batch, Outcome
+from .._counting.batch import Batch, Change, Outcome
 from .._errors import bad_option
 from .._locks import ProcessLock
 from .._log import log
 
+_MOST_RECENT = 4096
+_SHARDS = 256
+_KEYS_SWEPT_AT_A_TIME = 5000
 _SOONEST_SWEEP = 1000
 _LATEST_SWEEP = 300_000
 _WARN_EVERY = 300_000
+
+_Part = dict[str, bytes]
+Spend = Callable[[str, type[Counter], Change, int], tuple[Counter, bytes | None] | None]
 
 
 class MemoryStore:
@@ -27,8 +40,11 @@ class MemoryStore:
             raise bad_option("max_keys", max_keys, "use a whole number, 1 or more")
         self._max_keys = max_keys
         self._lock = ProcessLock()
-        # In order of last use. A state begins with its own expiry, so nothing is kept beside it.
-        self._states: dict[str, bytes] = {}
+        self._states: _Part = {}
+        self._shards: defaultdict[int, _Part] = defaultdict(dict)
+        self._unswept: list[int] = []
+        self._room = 0
+        """So many more keys may come before it is worth counting them."""
         self._sweep_at = float("-inf")
         self._warn_at = float("-inf")
 
@@ -37,38 +53,30 @@ class MemoryStore:
 
     def apply(self, batch: Batch) -> Outcome:
         with self._lock():
-            if batch.now >= self._sweep_at:
-                self._sweep(batch.now)
-            states = self._states
-            before = []
-            for key in batch.keys:
-                # Taking it out and putting it back marks it as seen, for a refusal too.
-                state = states.pop(key, None)
-                if state is not None:
-                    states[key] = state
-                before.append(state)
-            outcome = tally_up(batch, before)
+            outcome = tally_up(batch, [self._see(key) for key in batch.keys])
             for key, state, _ in outcome.writes:
-                states[key] = state
-            if len(states) > self._max_keys:
-                self._make_room(batch)
+                self._states[key] = state
+            if self._room < 0 or batch.now >= self._sweep_at:
+                self._keep_up(batch.keys, batch.now)
         return outcome
 
     def get(self, keys: Sequence[str], now: int) -> list[bytes | None]:
         with self._lock():
-            states = [self._states.get(key) for key in keys]
+            states = [self._part_with(key).get(key) for key in keys]
         return [state if state and expiry_of(state) > now else None for state in states]
 
     def delete(self, keys: Sequence[str]) -> None:
         with self._lock():
             for key in keys:
-                self._states.pop(key, None)
+                self._part_with(key).pop(key, None)
 
     def clear(self, prefix: str) -> None:
+        def others(part: _Part) -> _Part:
+            return {key: state for key, state in part.items() if not key.startswith(prefix)}
+
         with self._lock():
-            self._states = {
-                k: state for k, state in self._states.items() if not k.startswith(prefix)
-            }
+            self._states = others(self._states)
+            self._shards.update({number: others(part) for number, part in self._shards.items()})
 
     def close(self) -> None:
         """There is nothing to release, and the counts stay."""
@@ -88,33 +96,109 @@ class MemoryStore:
     async def aclose(self) -> None:
         self.close()
 
-    def _sweep(self, now: int) -> None:
-        # A new dict, since one that keys are deleted from never shrinks.
-        live = {key: state for key, state in self._states.items() if expiry_of(state) > now}
-        self._states = live
-        # Coming back when about half have expired keeps the cost for each request constant.
-        sample = islice(live.values(), 0, None, len(live) // 64 + 1)
-        lives = sorted(expiry_of(state) - now for state in sample) or [0]
-        self._sweep_at = now + min(max(lives[len(lives) // 2], _SOONEST_SWEEP), _LATEST_SWEEP)
+    def _spend(
+        self, key: str, algorithm: type[Counter], change: Change, now: int
+    ) -> tuple[Counter, bytes | None] | None:
+        """`apply` for one change that fits: its counter, and the state before. Otherwise None."""
+        with self._lock():
+            before = self._see(key)
+            counter = algorithm(change, before, now)
+            if counter.refuses:
+                return None
+            counter.spend(change.amount)
+            self._states[key], _ = counter.stored()
+            if self._room < 0 or now >= self._sweep_at:
+                self._keep_up((key,), now)
+        return counter, before
 
-    def _make_room(self, batch: Batch) -> None:
-        self._sweep(batch.now)
-        states = self._states
-        # Freeing a tenth at once pays for the pass over all of them.
-        excess = len(states) - (self._max_keys - self._max_keys // 10)
-        if excess <= 0:
-            return
-        in_hand = set(batch.keys)
-        counters = (k for k, state in states.items() if not is_mark(state) and k not in in_hand)
-        for key in list(islice(counters, excess)):
-            del states[key]
-            excess -= 1
-        for key in list(islice(states, excess)):
-            del states[key]
-        if batch.now >= self._warn_at:
-            self._warn_at = batch.now + _WARN_EVERY
+    def _see(self, key: str) -> bytes | None:
+        """Its state, which becomes the last that was used, for a refusal too."""
+        if (state := self._states.pop(key, None)) is None:
+            self._room -= 1
+            shard = self._shards.get(hash(key) % _SHARDS)
+            if not shard or (state := shard.pop(key, None)) is None:
+                return None
+        self._states[key] = state
+        return state
+
+    def _part_with(self, key: str) -> _Part:
+        return self._states if key in self._states else self._shards.get(hash(key) % _SHARDS, {})
+
+    def _keep_up(self, in_hand: Container[str], now: int) -> None:
+        if now >= self._sweep_at:
+            self._sweep(now)
+        if len(self._states) >= _MOST_RECENT:
+            for key, state in self._states.items():
+                self._shards[hash(key) % _SHARDS][key] = state
+            self._states = {}
+        while (room := self._max_keys - self._count()) < 0 and self._make_room(in_hand, now):
+            pass
+        self._room = min(room, _MOST_RECENT - len(self._states))
+
+    def _count(self) -> int:
+        return len(self._states) + sum(map(len, self._shards.values()))
+
+    def _sweep(self, now: int) -> None:
+        """A few parts. The next requests go on with the rest."""
+        swept = 0
+        if not self._unswept:
+            swept, self._unswept = len(self._states), list(self._shards)
+            self._states = _unexpired(self._states, now)
+        while self._unswept and swept < _KEYS_SWEPT_AT_A_TIME:
+            shard = self._shards.pop(number := self._unswept.pop(), {})
+            swept += len(shard)
+            if live := _unexpired(shard, now):
+                self._shards[number] = live
+        if not self._unswept:
+            # Coming back when about half have expired keeps the cost for each request constant.
+            part = next(iter(self._shards.values()), self._states)
+            sample = islice(part.values(), 0, None, len(part) // 64 + 1)
+            lives = sorted(expiry_of(state) - now for state in sample) or [0]
+            self._sweep_at = now + min(max(lives[len(lives) // 2], _SOONEST_SWEEP), _LATEST_SWEEP)
+
+    def _make_room(self, in_hand: Container[str], now: int) -> bool:
+        """From the fullest shards, whose first keys are about as old as any. False if it cannot."""
+        fullest = sorted(self._shards.values(), key=len)[-4:]
+        for parts, spares_bans in (
+            (fullest, True),
+            ([self._states], True),
+            ([*fullest, self._states], False),
+        ):
+            if sum(self._thin(part, in_hand, spares_bans, now) for part in parts):
+                return True
+        return False
+
+    def _thin(self, part: _Part, in_hand: Container[str], spares_bans: bool, now: int) -> int:
+        """Drop what has expired, and then enough to make a tenth, which pays for the pass."""
+        wanted = len(part) // 10 + 1
+        dropped = [key for key, state in part.items() if expiry_of(state) <= now]
+        unspared = (
+            key
+            for key, state in part.items()
+            if state[0] != LASTING_TAG and expiry_of(state) > now
+            if not (spares_bans and (is_mark(state) or key in in_hand))
+        )
+        if live := list(islice(unspared, max(wanted - len(dropped), 0))):
+            self._warn(now)
+        for key in dropped + live:
+            del part[key]
+        return len(dropped) + len(live)
+
+    def _warn(self, now: int) -> None:
+        if now >= self._warn_at:
+            self._warn_at = now + _WARN_EVERY
             log.warning(
                 "The memory store is full at %d keys, and is forgetting the clients seen longest "
                 "ago. If it is your limiter's store, raise MemoryStore(max_keys=...).",
                 self._max_keys,
             )
+
+
+def spend_of(store: MemoryStore) -> Spend:
+    """As a function, it stays off the public class."""
+    return store._spend
+
+
+def _unexpired(part: _Part, now: int) -> _Part:
+    """A new dict, since one that keys are deleted from never shrinks."""
+    return {key: state for key, state in part.items() if expiry_of(state) > now}

@@ -12,7 +12,7 @@ from threading import Barrier
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from .._algorithms.places import LARGEST_STATE, MAX_PLACES
+from .._algorithms.states import HEAD, LARGEST_STATE, LASTING_TAG
 from .._algorithms.table import ALGORITHMS
 from .._config.rule import Rule
 from .._counting.batch import Batch, Change
@@ -100,13 +100,14 @@ class StoreConformance:
         )
 
     def test_keeps_the_largest_state_whole(self, store: Store, prefix: str) -> None:
-        change = Change("spend-places", "rule", MINUTE, MAX_PLACES, 1)
-        outcomes = [store.apply(Batch([prefix], [change], START + n)) for n in range(MAX_PLACES)]
-        ((_, written, _),) = outcomes[-1].writes
-        (kept,) = store.get([prefix], START + MAX_PLACES)
-        assert (len(written), kept) == (LARGEST_STATE, written), (
+        largest = HEAD.pack(LASTING_TAG, START + MINUTE) + bytes(range(256)) * 400
+        largest = largest[:LARGEST_STATE]
+        swap = Batch([prefix], [Change("swap", "", MINUTE, swap=(None, largest))], START)
+        assert store.apply(swap).admitted, "The store did not pass `advance` None for a new key."
+        assert list(store.get([prefix], START)) == [largest], (
             f"The store cut or changed a long state. One may have {LARGEST_STATE} bytes."
         )
+        assert not store.apply(swap).admitted, "The store did not pass `advance` a long state."
 
     def test_works_on_after_an_error_in_the_middle_of_a_call(
         self, store: Store, prefix: str

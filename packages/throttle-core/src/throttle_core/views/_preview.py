@@ -28,6 +28,8 @@ async def preview(site: Site, info: RequestInfo, limiter: Limiter) -> Preview:
     )
     engine, is_exempt = engine_of(limiter), route is not None and route.exempt
     planner, passed_over = engine.planner, []
+    now = round(limiter.clock() * 1000)
+    await arun(engine.refreshing(now))
     try:
         plan = planner.for_lists(request) if is_exempt else planner.for_request(request)
     except Exception:
@@ -51,5 +53,5 @@ async def preview(site: Site, info: RequestInfo, limiter: Limiter) -> Preview:
     if not any(p.rule in own and may_replace_per_view(p.rule, info.method) for p in plan.parts):
         for rule in site.per_view_rules(route):
             add(rule)
-    decision = await arun(engine.looking(plan, request, round(limiter.clock() * 1000)))
+    decision = await arun(engine.looking(plan, request, now))
     return Preview(route, decision, passed_over)

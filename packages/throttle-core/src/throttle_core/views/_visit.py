@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
 from .._config.rule import Rule, takes_method
@@ -143,6 +143,7 @@ class Visit(ABC):
     def _entering(self, request: Request, route: Route | None) -> Steps[Decision]:
         self.has_entered = True
         self.site.routes()
+        yield from self._refreshing()
         planner, is_exempt = self._engine.planner, route is not None and route.exempt
         plan = planner.for_lists(request) if is_exempt else planner.for_request(request)
         per_view = self.site.per_view_rules(route)
@@ -185,6 +186,7 @@ class Visit(ABC):
         return (yield from self._joining(plan, request, opened))
 
     def _leaving(self, request: Request, route: Route | None) -> Steps[Decision]:
+        yield from self._refreshing()
         planner = self._engine.planner
         of_group = route.group_limits if route and not self.has_entered else ()
         rules = [rule for placed in of_group for rule in placed.rules]
@@ -207,9 +209,13 @@ class Visit(ABC):
 
     def _opening(self, request: Request) -> Steps[Decision]:
         """The app's middleware may charge. The site's rules still wait for all of it to run."""
+        yield from self._refreshing()
         if self._decision is None:
             yield from self._deciding(self._engine.planner.for_lists(request), request)
         return self.decision
+
+    def _refreshing(self) -> Iterable[StoreCall]:
+        return self._engine.refreshing(self._now()) if self._engine.controls else ()
 
     def _is_new(self, placed: PlacedLimit) -> bool:
         """One named limit on both a view and its blueprint or class is charged once."""

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from operator import itemgetter
@@ -14,26 +15,47 @@ from typing import BinaryIO
 
 from click import ClickException
 
-from ._formats import FORMATS, Entry, Parser
+from .fields import Entry, Unclear
+from .json_lines import json_parsers
+from .lines import LONGEST_LINE, LineReader
+from .text_lines import NO_REQUEST, of_option
 
-LONGEST_LINE = 65_536
 DISORDER_SECONDS = 600
 _MOST_HELD = 100_000
+_MOST_BYTES_HELD = 40_000_000
+_BYTES_FOR_A_HEADER = 150
 _TIME = itemgetter(0)
+_HOW_ELSE = (
+    "use Common or Combined Log Format or another default of a known server, as UTF-8 text or a "
+    ".gz file; or describe it with --format (an nginx log_format) or --field (JSON)"
+)
 # A byte-order mark turns up mid-stream where files were joined, and NULs where one was truncated.
 _PADDING = " \t\n\ufeff\0"
 
 
 class Logs(ExitStack):
-    def __init__(self, names: Sequence[str], parser: Parser) -> None:
+    def __init__(self, names: Sequence[str], layout: str | None, fields: Sequence[str]) -> None:
         super().__init__()
         # Sorted, so that the order given cannot even break a tie.
         self._names = sorted({os.path.abspath(name): name for name in names}.values())
-        self._parser = parser
+        self._given = None if layout is None else of_option(layout)
+        self._of_json = json_parsers(fields)
+        self._readers: dict[str, LineReader] = {}
         self._files: list[BinaryIO] = []
         self.skipped = 0
         self.first_skipped = ""
+        self.unclear: Counter[str] = Counter()
+        """Of those skipped, the requests, by what was wrong with them."""
         self.late = 0
+
+    def formats(self) -> dict[str, list[str]]:
+        """By file."""
+        return {
+            label: [
+                name + " in Docker's json-file" * reader.is_from_docker for name in reader.formats
+            ]
+            for label, reader in self._readers.items()
+        }
 
     def size(self) -> int | None:
         """None for a pipe, whose length nobody knows."""
@@ -44,7 +66,7 @@ class Logs(ExitStack):
         return sum(file.tell() for file in self._files if file.seekable())
 
     def mistyped_fields(self) -> str:
-        keys = ", ".join(map(repr, sorted(self._parser.unseen_keys)))
+        keys = ", ".join(map(repr, sorted(self._of_json[0].unseen_keys)))
         return keys and f"--field names {keys}, which no JSON line has"
 
     def __iter__(self) -> Iterator[tuple[float, Entry]]:
@@ -60,30 +82,46 @@ class Logs(ExitStack):
     def _by_second(self) -> Iterator[tuple[int, list[Entry]]]:
         """Holds each second's entries back until no more are likely to come."""
         held: dict[int, list[Entry]] = {}
+        sizes: dict[int, int] = {}
         seconds: list[int] = []
-        count = 0
+        count = size = 0
         for entry in heapq.merge(*map(self._entries, self._names), key=_TIME):
             second = int(entry[0])
             if second not in held:
-                held[second] = []
+                held[second], sizes[second] = [], 0
                 heapq.heappush(seconds, second)
             held[second].append(entry)
-            count += 1
-            while count > _MOST_HELD or (seconds and seconds[0] < second - DISORDER_SECONDS):
+            sizes[second] += (its_size := _size_of(entry))
+            count, size = count + 1, size + its_size
+            while seconds and (
+                count > _MOST_HELD
+                or size > _MOST_BYTES_HELD
+                or seconds[0] < second - DISORDER_SECONDS
+            ):
                 oldest = heapq.heappop(seconds)
-                count -= len(held[oldest])
+                count, size = count - len(held[oldest]), size - sizes.pop(oldest)
                 yield oldest, held.pop(oldest)
         yield from sorted(held.items())
 
     def _entries(self, name: str) -> Iterator[Entry]:
         label = "standard input" if name == "-" else name
-        any_read, first_skipped = False, ""
+        reader = self._readers[label] = LineReader(self._given, self._of_json)
+        read, unclear, first_skipped, first_unclear = 0, 0, "", ""
         try:
             for number, line in enumerate(self._lines(name), 1):
-                if line == "":
+                try:
+                    entry = None if line is None else reader.read(line)
+                except Unclear as cause:
+                    self.unclear[str(cause)] += 1
+                    unclear += 1
+                    entry, first_unclear = (
+                        None,
+                        first_unclear or f"line {number} of {label}: {cause}",
+                    )
+                if entry is NO_REQUEST:
                     continue
-                if line is not None and (entry := self._parser.parse(line)):
-                    any_read = True
+                if entry is not None:
+                    read += 1
                     yield entry
                     continue
                 self.skipped += 1
@@ -92,11 +130,13 @@ class Logs(ExitStack):
                     first_skipped = f"line {number} of {label}: {shown}"
                     self.first_skipped = self.first_skipped or first_skipped
         except (OSError, EOFError, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise ClickException(f"cannot read {label}: {cause}") from None
-        if first_skipped and not any_read:
-            cause = self.mistyped_fields() or f"use {FORMATS}, as UTF-8 text or a .gz file"
-            raise ClickException(f"no line of {label} can be read: {cause}; {first_skipped}")
+            reason = getattr(error, "strerror", None) or error
+            raise ClickException(f"cannot read {label}: {reason}") from None
+        if unclear > read:
+            raise ClickException(f"cannot replay {first_unclear}")
+        if first_skipped and not read:
+            fix = "none fits --format" if self._given else self.mistyped_fields() or _HOW_ELSE
+            raise ClickException(f"no line of {label} can be read: {fix}; {first_skipped}")
 
     def _lines(self, name: str) -> Iterator[str | None]:
         """None stands for a line that is too long."""
@@ -111,3 +151,12 @@ class Logs(ExitStack):
             while line and line[-1] != "\n":
                 line = text.readline(LONGEST_LINE)
             yield None
+
+
+def _size_of(entry: Entry) -> int:
+    """In bytes, of the parts that a client can make long."""
+    _, _, method, target, _, headers = entry
+    if isinstance(headers, str):
+        return (method + target + headers).__sizeof__()
+    text = "".join([method, target, *headers, *headers.values()])
+    return text.__sizeof__() + _BYTES_FOR_A_HEADER * len(headers)

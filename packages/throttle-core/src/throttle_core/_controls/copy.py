@@ -1,0 +1,116 @@
+"""This process's copy of the controls. Requests refresh it; there is no thread."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any, cast
+
+from .._counting.advance import Tally
+from .._counting.batch import Batch, Change
+from .._errors import ConfigError, StoreError
+from .._locks import ProcessLock
+from .._log import log
+from .._stores.breaker import Breaker
+from .._stores.protocol import Store
+from .._stores.steps import Steps, StoreCall
+from . import document
+from .document import Control, expiry_of
+from .in_force import InForce
+
+_REFRESH_EVERY = 1000
+_IN_AN_OUTAGE = 5000
+_MOST_TRIES = 1000
+
+Edit = Callable[[list[Control]], list[Control]]
+
+
+class ControlsCopy:
+    """It goes round the breaker: a Redis that is full answers a read, and is still down."""
+
+    def __init__(
+        self,
+        store: Store,
+        breaker: Breaker,
+        key: str,
+        on_change: Callable[[InForce], None],
+    ) -> None:
+        self._store, self._breaker, self._key = store, breaker, key
+        self._on_change = on_change
+        self._lock = ProcessLock()
+        self._state: bytes | None = None
+        self._stored: list[Control] = []
+        self._live: list[Control] = []
+        self._read_at = float("-inf")
+        self._ticket = count(1).__next__
+        self._adopted = 0
+        self._is_unread = False
+        self.good_for = range(0)
+        """The times at which there is nothing to refresh."""
+
+    def refreshing(self, now: int) -> Steps[None]:
+        with self._lock():
+            pause = _IN_AN_OUTAGE if self._breaker.is_open else _REFRESH_EVERY
+            if is_due := abs(now - self._read_at) >= pause:
+                self._read_at = now
+            self._put_in_force(now)  # One expires on time, though the store is down.
+        if not is_due:
+            return
+        try:
+            yield from self.reading(now)
+        except StoreError as error:
+            if not self._is_unread:
+                log.warning("The controls cannot be read, so the last copy holds: %s", error)
+            self._is_unread = True
+        else:
+            self._is_unread = False
+
+    def reading(self, now: int) -> Steps[list[Control]]:
+        ticket = self._ticket()
+        (state,) = yield from self._call(self._store.get, self._store.aget, [self._key], now)
+        return self._adopt(state, ticket, now)
+
+    def editing(self, edit: Edit, now: int) -> Steps[None]:
+        """By compare-and-swap, so that two operators lose nothing."""
+        (state,) = yield from self._call(self._store.get, self._store.aget, [self._key], now)
+        for _ in range(_MOST_TRIES):
+            new, time_to_live = document.written(edit(self._adopt(state, self._ticket(), now)), now)
+            batch = Batch([self._key], [Change("swap", "", time_to_live, swap=(state, new))], now)
+            tally = cast(
+                Tally, (yield from self._call(self._store.apply, self._store.aapply, batch))
+            )
+            if tally.admitted:
+                self._adopt(new, self._ticket(), now)
+                return
+            (state,) = tally.before
+        raise StoreError("others kept changing the controls, and this change was not stored")
+
+    def _call(self, blocking: Any, awaiting: Any, *arguments: object) -> Steps[Any]:
+        try:
+            return (yield StoreCall(blocking, awaiting, arguments))
+        except ConfigError:
+            raise
+        except Exception as error:
+            waited = error.waited if isinstance(error, StoreError) else 0
+            raise StoreError(self._breaker.describe(error), waited=waited) from None
+
+    def _adopt(self, state: bytes | None, ticket: int, now: int) -> list[Control]:
+        """A reply that was on its way while this process gave an order must not undo that."""
+        with self._lock():
+            stored = self._stored if state == self._state else _read(state)
+            if ticket > self._adopted:
+                self._state, self._stored, self._adopted = state, stored, ticket
+                self._put_in_force(now)
+        return [each for each in stored if expiry_of(each) > now]
+
+    def _put_in_force(self, now: int) -> None:
+        live = [each for each in self._stored if expiry_of(each) > now]
+        if live != self._live:
+            self._live = live
+            self._on_change(InForce(live))
+        until = min([self._read_at + _REFRESH_EVERY, *map(expiry_of, live)])
+        self.good_for = range(now - _REFRESH_EVERY, int(max(until, now)))
+
+
+def _read(state: bytes | None) -> list[Control]:
+    if (controls := document.read(state)) is None:
+        log.warning("The stored controls are damaged, so none is in force. Give the orders again.")
+    return controls or []

@@ -1,0 +1,102 @@
+"""A namespace's controls as one state. This is stored format 1.
+
+After the tag and the last expiry comes a JSON list of objects, compressed by zlib, whose checksum
+shows any damage. A control of a kind that this release does not know is kept, and does nothing.
+"""
+
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import blake2b
+
+from .._algorithms.states import HEAD, LARGEST_STATE, LASTING_TAG, Stored, emptied, is_mark
+from .._clients.addresses import parse_network
+from .._config.rates import Rate, parse_rates
+from .._errors import ConfigError
+
+MAX_CONTROLS = 1000
+_LONGEST_TEXT = 4_000_000
+_TEXTS = ("kind", "address", "key", "rule", "limit")
+
+
+@dataclass(frozen=True)
+class Control:
+    """One order. `expires` is in seconds, on the limiter's clock."""
+
+    kind: str
+    expires: float
+    address: str = ""
+    key: str = field(default="", repr=False)
+    """A digest."""
+    rule: str = ""
+    limit: str = ""
+
+    @cached_property
+    def id(self) -> str:
+        """It is the same for an order that is given again, which so replaces the first."""
+        named = json.dumps([self.kind, self.address, self.key, self.rule])
+        return blake2b(named.encode(), digest_size=6).hexdigest()
+
+    @property
+    def target(self) -> str:
+        client = self.address or (self.key and f"key {self.key}")
+        return " for ".join(filter(None, [self.rule, client]))
+
+    @cached_property
+    def network(self) -> tuple[int, int] | None:
+        return parse_network("address", self.address, "an address") if self.address else None
+
+    @cached_property
+    def rates(self) -> tuple[Rate, ...]:
+        return parse_rates(self.limit, None) if self.kind == "override" else ()
+
+
+def read(state: bytes | None) -> list[Control] | None:
+    """None if it is damaged."""
+    if not state or is_mark(state):
+        return []
+    try:
+        unpacker = zlib.decompressobj()
+        text = unpacker.decompress(state[HEAD.size :], _LONGEST_TEXT)
+        is_whole = state[0] == LASTING_TAG and unpacker.eof and not unpacker.unused_data
+        return [*map(_control, json.loads(text))] if is_whole else None
+    except (
+        zlib.error,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ):
+        return None
+
+
+def written(controls: Sequence[Control], now: int) -> Stored:
+    if not controls:
+        return emptied(now)
+    if len(controls) > MAX_CONTROLS:
+        raise ConfigError(f"there are {MAX_CONTROLS:,} controls already: remove one, or use a CIDR")
+    objects = [
+        {"expires": expiry_of(each), **{n: text for n in _TEXTS if (text := getattr(each, n))}}
+        for each in controls
+    ]
+    expiry = max(map(expiry_of, controls))
+    text = json.dumps(objects).encode()
+    state = HEAD.pack(LASTING_TAG, expiry) + zlib.compress(text)
+    if len(state) > LARGEST_STATE or len(text) > _LONGEST_TEXT:
+        raise ConfigError(f"the controls would take over {LARGEST_STATE:,} bytes: remove some")
+    return state, expiry - now
+
+
+def expiry_of(control: Control) -> int:
+    return round(control.expires * 1000)
+
+
+def _control(fields: dict[str, str]) -> Control:
+    texts = {name: str(fields.get(name, "")) for name in _TEXTS}
+    control = Control(expires=int(fields["expires"]) / 1000, **texts)
+    _ = control.network, control.rates  # What cannot be read must fail now, and not in a request.
+    return control

@@ -1,0 +1,198 @@
+"""`limiter.controls`: the calls that give, list and remove orders."""
+
+from collections.abc import Callable, Sequence
+
+from .._clients.addresses import network_text, parse_address, parse_network
+from .._clients.keys import NAMED_PEER, Key, identity_of_key, is_custom, is_empty
+from .._config.checks import several
+from .._config.rates import Duration, bare_number, parse_duration, parse_rates
+from .._config.rule import Rule, parsed
+from .._engine import Engine
+from .._errors import ConfigError, bad_option
+from .._matching.lists import IpObject
+from .._planning.planner import Asked
+from .._stores.steps import Steps, arun, run
+from .copy import ControlsCopy
+from .document import Control
+from .in_force import name_of
+
+Address = str | IpObject | None
+Rates = str | int | Sequence[str]
+_Controls = list[Control]
+
+
+class Controls:
+    """Orders that reach every worker within about a second. To give one again replaces it.
+
+    A call that the store did not take raises `StoreError`.
+    """
+
+    def __init__(self, engine: Engine, milliseconds: Callable[[float | None], int]) -> None:
+        self._engine = engine
+        self._milliseconds = milliseconds
+
+    def block(
+        self,
+        address: Address = None,
+        *,
+        key: Key | None = None,
+        duration: Duration,
+        now: float | None = None,
+    ) -> Control:
+        """403 for an address or a CIDR, or for whatever is charged under a key."""
+        return run(self._blocking(address, key, duration, now))
+
+    async def ablock(
+        self,
+        address: Address = None,
+        *,
+        key: Key | None = None,
+        duration: Duration,
+        now: float | None = None,
+    ) -> Control:
+        return await arun(self._blocking(address, key, duration, now))
+
+    def allow(
+        self,
+        address: Address = None,
+        *,
+        key: Key | None = None,
+        duration: Duration,
+        now: float | None = None,
+    ) -> Control:
+        """Safelist an address, a CIDR, or a value of the limiter's own key. A block wins."""
+        return run(self._allowing(address, key, duration, now))
+
+    async def aallow(
+        self,
+        address: Address = None,
+        *,
+        key: Key | None = None,
+        duration: Duration,
+        now: float | None = None,
+    ) -> Control:
+        return await arun(self._allowing(address, key, duration, now))
+
+    def override(
+        self,
+        rule: str | Rule,
+        limit: Rates,
+        *,
+        key: Asked = None,
+        duration: Duration,
+        now: float | None = None,
+    ) -> Control:
+        """Other rates for a rule: for all, or for one key, which is read as in `hit`."""
+        return run(self._overriding(rule, limit, key, duration, now))
+
+    async def aoverride(
+        self,
+        rule: str | Rule,
+        limit: Rates,
+        *,
+        key: Asked = None,
+        duration: Duration,
+        now: float | None = None,
+    ) -> Control:
+        return await arun(self._overriding(rule, limit, key, duration, now))
+
+    def list(self, *, now: float | None = None) -> _Controls:
+        """Those in force, as the store has them."""
+        return run(self._copy().reading(self._milliseconds(now)))
+
+    async def alist(self, *, now: float | None = None) -> _Controls:
+        return await arun(self._copy().reading(self._milliseconds(now)))
+
+    def remove(self, id: str, *, now: float | None = None) -> bool:
+        """False if there is no such control."""
+        return run(self._removing(id, now))
+
+    async def aremove(self, id: str, *, now: float | None = None) -> bool:
+        return await arun(self._removing(id, now))
+
+    def _copy(self) -> ControlsCopy:
+        if self._engine.controls is None:
+            raise ConfigError("this limiter reads no controls: give it controls=True, and deploy")
+        return self._engine.controls
+
+    def _blocking(
+        self, address: Address, key: Key | None, duration: Duration, now: float | None
+    ) -> Steps[Control]:
+        target = _target(address, key)
+        if isinstance(key, str) and parse_address(key):
+            # What is counted by address is charged under this key too.
+            target["address"] = _network(self._engine.planner.clients.identity_of(key))
+        return self._giving("block", target, duration, now)
+
+    def _allowing(
+        self, address: Address, key: Key | None, duration: Duration, now: float | None
+    ) -> Steps[Control]:
+        target = _target(address, key)
+        if key is not None and self._engine.planner.identities.key is None:
+            raise ConfigError(
+                "only a value of the limiter's own key= can be allowed, and it has none; a client "
+                "could make up a rule's. Allow an address, or override the rule for that key"
+            )
+        return self._giving("allow", target, duration, now)
+
+    def _overriding(
+        self, named: str | Rule, limit: Rates, key: Asked, duration: Duration, now: float | None
+    ) -> Steps[Control]:
+        planner = self._engine.planner
+        rule, *others = self._engine.rule_set.find(named)
+        if others:
+            raise bad_option("rule", named, "override one rule at a time")
+        planner.check(rule, parse_rates(limit, parsed(rule).period))
+        if (units := bare_number(limit)) is not None:
+            limit = f"{units}/{parsed(rule).period}ms"
+        target = {"rule": rule.name, "limit": " ".join("; ".join(_lines(limit)).split())}
+        if key is not None:
+            identity = None if is_empty(key) else planner.identity_in_call(rule, key)
+            if identity is None:
+                raise ConfigError("the key is empty: name a client, or leave it out for all")
+            if identity.startswith(NAMED_PEER):
+                raise ConfigError(f"rule {rule.name!r} counts by address, and that key is not one")
+            name = name_of(identity)
+            target |= {"key": name} if is_custom(identity) else {"address": _network(name)}
+        return self._giving("override", target, duration, now)
+
+    def _giving(
+        self, kind: str, target: dict[str, str], duration: Duration, now: float | None
+    ) -> Steps[Control]:
+        at = self._milliseconds(now)
+        new = Control(kind, (at + parse_duration("duration", duration)) / 1000, **target)
+        yield from self._copy().editing(
+            lambda controls: [*(each for each in controls if each.id != new.id), new], at
+        )
+        return new
+
+    def _removing(self, id: str, now: float | None) -> Steps[bool]:
+        if not isinstance(id, str):
+            raise bad_option("id", id, "pass a control's id")
+        wanted, at = id.strip().lower(), self._milliseconds(now)
+        if all(each.id != wanted for each in (yield from self._copy().reading(at))):
+            return False
+        yield from self._copy().editing(
+            lambda controls: [each for each in controls if each.id != wanted], at
+        )
+        return True
+
+
+def _target(address: Address, key: Key | None) -> dict[str, str]:
+    if (address is None) == (key is None):
+        raise ConfigError("name the client once: by an address or a CIDR, or by its key")
+    if address is not None:
+        return {"address": _network(address)}
+    if is_empty(key):
+        raise ConfigError("the key is empty: name a client")
+    return {"key": name_of(identity_of_key(key, "a control"))}
+
+
+def _network(address: object) -> str:
+    text = str(address).strip()
+    forms = 'an address or a CIDR, like "203.0.113.0/24"; name any other client as a key'
+    return network_text(*parse_network("address", text, forms))
+
+
+def _lines(limit: Rates) -> list[str]:
+    return [line for text in several(limit) for line in text.splitlines() if line.strip()]

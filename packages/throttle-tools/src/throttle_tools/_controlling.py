@@ -1,0 +1,121 @@
+"""The commands that give an operator's orders."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import click
+
+from throttle_core import Control, Limiter, MemoryStore, StoreError
+
+from ._loading import ADDRESS, load_app, load_counter, load_rule
+from ._probing import ask, store_failure
+from ._terminal import say, table
+
+_Answer = TypeVar("_Answer")
+_FOR = click.option(
+    "--for", "duration", metavar="DURATION", required=True, help='Like 90s, 1h or "3 days".'
+)
+_KEY = click.option(
+    "--key", metavar="KEY", multiple=True, help="The client's key. Repeat it for a tuple's parts."
+)
+
+
+@click.command()
+@click.argument("app")
+@click.argument("client", required=False)
+@_KEY
+@_FOR
+def block(app: str, client: str | None, key: tuple[str, ...], duration: str) -> None:
+    """Answer 403 to an address or a CIDR, or to whatever is charged under --key."""
+    limiter = load_app(app).limiter
+    _give(limiter, lambda: limiter.controls.ablock(client, key=_key(key), duration=duration))
+
+
+@click.command()
+@click.argument("app")
+@click.argument("client", required=False)
+@_KEY
+@_FOR
+def allow(app: str, client: str | None, key: tuple[str, ...], duration: str) -> None:
+    """Safelist an address, a CIDR, or a value of the limiter's own key."""
+    limiter = load_app(app).limiter
+    _give(limiter, lambda: limiter.controls.aallow(client, key=_key(key), duration=duration))
+
+
+@click.command()
+@click.argument("app")
+@click.argument("rule")
+@click.argument("rates")
+@_KEY
+@ADDRESS
+@_FOR
+def override(
+    app: str, rule: str, rates: str, key: tuple[str, ...], address: bool, duration: str
+) -> None:
+    """Give a rule other rates: for all, or for one --key."""
+    if key or address:
+        limiter, found, client = load_counter(app, rule, key, address)
+        asked = _key(client) if isinstance(client, tuple) else client
+    else:
+        limiter, found, asked = (loaded := load_app(app)).limiter, load_rule(rule, loaded), None
+    _give(limiter, lambda: limiter.controls.aoverride(found, rates, key=asked, duration=duration))
+
+
+@click.command()
+@click.argument("app")
+@click.option("--remove", metavar="ID", help="End this control now.")
+def controls(app: str, remove: str | None) -> None:
+    """List the controls in force."""
+    limiter = load_app(app).limiter
+    if remove is not None:
+        if not _ask(limiter, lambda: limiter.controls.aremove(remove)):
+            raise click.ClickException(f"no control has the id {remove!r}")
+        say("It is removed. Running servers follow within a second.", "bold")
+    elif in_force := _ask(limiter, limiter.controls.alist):
+        table(
+            ["Id", "Kind", "Target", "Limit", "Until (UTC)"],
+            ([each.id, each.kind, each.target, each.limit, _until(each)] for each in in_force),
+            text_columns=5,
+        )
+    else:
+        say("No control is in force.")
+
+
+def describe(control: Control) -> str:
+    order = f"{control.kind} {control.target}" + (f" to {control.limit}" if control.limit else "")
+    return f"{control.id}: {order}, until {_until(control)} UTC"
+
+
+def _give(limiter: Limiter, order: Callable[[], Awaitable[Control]]) -> None:
+    say(f"Control {describe(_ask(limiter, order))}.", "bold")
+    say("Running servers follow within a second.")
+    if not limiter.enabled:
+        say("But the limiter is switched off: enabled=False.", "yellow")
+
+
+def _ask(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:
+    if not limiter.options["controls"]:
+        raise click.ClickException(
+            "this limiter reads no controls: give it controls=True, and deploy"
+        )
+    if isinstance(limiter.store, MemoryStore):
+        raise click.ClickException(
+            "this limiter keeps its controls in the memory of the app's process, which is out of "
+            "reach from here: give it a SQLite or Redis store"
+        )
+    if failure := store_failure(limiter):
+        raise click.ClickException(f"the store does not answer: {failure}")
+    try:
+        return ask(limiter, call)
+    except StoreError as error:
+        raise click.ClickException(f"the store did not confirm that: {error}") from None
+
+
+def _key(parts: tuple[str, ...]) -> str | tuple[str, ...] | None:
+    parts = tuple(map(str.strip, parts))
+    return parts[0] if len(parts) == 1 else parts or None
+
+
+def _until(control: Control) -> str:
+    return datetime.fromtimestamp(control.expires, UTC).strftime("%Y-%m-%d %H:%M:%S")

@@ -1,0 +1,1 @@
+"""From access logs, as servers write them, to one stream of requests."""

@@ -1,0 +1,128 @@
+"""The formats that are read with no flag. Those of text are written as nginx's `log_format`.
+
+`variables.py` has the variables that mean something here. Any other is passed over.
+"""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+_HOW_TO_GET_TIMES = (
+    "log with %(asctime)s in the format (uvicorn: --log-config), or take it from `docker logs -t` "
+    "or `journalctl -o short-iso`"
+)
+_USE_THE_PROXYS = "replay the log of the server or proxy that takes the connections"
+
+
+class Format(NamedTuple):
+    name: str
+    layout: str
+    methods: Mapping[str, str | None] = MappingProxyType({})
+    """What it writes in place of a method, and the real one; None if that line is no request."""
+    escape: str = "%"
+    """What stands before the two hex digits of a byte that it has escaped."""
+    advice: str = ""
+    """The way out, for a line that has no time or no client."""
+
+
+# The first that fits a line is taken, so one that is like another but stricter comes before it.
+TEXT_FORMATS = [
+    Format(
+        "Hypercorn",
+        '$remote_addr_port - - [$time_local] "$request_method $uri $bare_version" $status $bytes'
+        "$quoted_headers",
+    ),
+    Format(
+        "Common or Combined Log Format",
+        '$hosts[$time_with_zone] "$request" $status $bytes$quoted_headers',
+    ),
+    Format(
+        "Daphne",
+        '$remote_addr_port - - [$time_without_zone] "$request" $status $bytes',
+        methods={"WSCONNECTING": "GET", "WSCONNECT": None, "WSDISCONNECT": None, "WSREJECT": None},
+    ),
+    Format("Flask's own server", '$remote_addr - - [$time_local] "$request" $status $bytes'),
+    Format(
+        "Granian",
+        '[$time_iso8601] $remote_addr - "$request_method $uri $server_protocol" $status $duration',
+        methods={"-": "GET"},
+    ),
+    Format(
+        "uWSGI",
+        "[pid: $pid|app: $app|req: $number] $remote_addr ($user) {$variables} [$time_ctime] "
+        "$request_method $request_uri => generated $anything($server_protocol $status)",
+    ),
+    Format(
+        "HAProxy",
+        '$remote_addr_port [$time_local] $frontend $backend $timers $status $anything"$request"',
+        escape="#",
+    ),
+    Format(
+        "Istio",
+        '[$time_iso8601] "$request" $status $flags $details $termination "$failure" $received '
+        '$sent $duration $upstream_time "$http_x_forwarded_for" "$http_user_agent" "$id" '
+        '"$http_host" "$upstream" $cluster $upstream_local $local $remote_addr_port',
+    ),
+    Format(
+        "Envoy",
+        '[$time_iso8601] "$request" $status $flags $received $sent $duration $upstream_time '
+        '"$http_x_forwarded_for" "$http_user_agent" "$id" "$http_host" "$upstream"',
+        advice="set use_remote_address, so that Envoy logs the client in X-Forwarded-For",
+    ),
+    Format(
+        "AWS Application or Classic Load Balancer",
+        "$time_iso8601 $balancer $remote_addr_port $target $taken_in $taken_behind $taken_out "
+        '$status $target_status $received $sent "$request" "$http_user_agent"',
+    ),
+    Format(
+        "uvicorn",
+        '$remote_addr_port - "$request" $status',
+        methods={"WebSocket": "GET"},
+        advice=_HOW_TO_GET_TIMES,
+    ),
+    Format(
+        "Django's runserver with Daphne",
+        "HTTP $request_method $request_uri $status [$duration, $remote_addr_port]",
+        advice=_HOW_TO_GET_TIMES,
+    ),
+    Format("Django's runserver", '[$time_local] "$request" $status $bytes', advice=_USE_THE_PROXYS),
+    Format(
+        "AWS Network Load Balancer",
+        "tls $version $time_iso8601 net/$balancer $listener",
+        advice="it logs connections, not requests; replay the log of the server behind it",
+    ),
+]
+
+W3C_VARIABLES = {
+    "date": "date",
+    "time": "time_of_day",
+    "c-ip": "remote_addr",
+    "cs-method": "request_method",
+    "cs-uri": "request_uri",
+    "cs-uri-stem": "request_uri",
+    "cs-uri-query": "args",
+    "sc-status": "status",
+    "x-forwarded-for": "http_x_forwarded_for",
+}
+
+# For each thing that a request has, the keys that may hold it.
+JSON_FORMATS: dict[str, dict[str, list[str]]] = {
+    "Caddy": {
+        "time": ["ts"],
+        "client": ["request.client_ip", "request.remote_ip", "request.remote_addr"],
+        "method": ["request.method"],
+        "path": ["request.uri"],
+        "request": [],
+        "status": ["status"],
+        "headers": ["request.headers"],
+    },
+    "Traefik's JSON": {
+        "time": ["StartUTC", "StartLocal", "time"],
+        "client": ["ClientHost"],
+        "method": ["RequestMethod"],
+        "path": ["RequestPath"],
+        "request": [],
+        "status": ["DownstreamStatus"],
+        "headers": [],
+    },
+}

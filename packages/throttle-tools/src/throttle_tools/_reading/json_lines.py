@@ -1,0 +1,77 @@
+"""The parser of lines of JSON, which a table of keys directs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from click import ClickException
+
+from .fields import Entry, any_time, entry, listed, request_line
+from .formats import JSON_FORMATS
+
+
+class JsonParser:
+    def __init__(
+        self, name: str, keys: Mapping[str, list[str]], options: Sequence[str] = ()
+    ) -> None:
+        """`options` are those of --field."""
+        self.name = name
+        self._keys = dict(keys)
+        self._header_keys: dict[str, str] = {}
+        self.unseen_keys: set[str] = set()
+        """Those named by --field that no line has had so far."""
+        for option in options:
+            field, _, key = (part.strip() for part in option.partition("="))
+            field = field.lower()
+            self.unseen_keys.add(key)
+            if key and field.startswith("header."):
+                self._header_keys[field.removeprefix("header.")] = key
+            elif key and field in keys:
+                self._keys[field] = [key]
+            else:
+                names = ", ".join(keys)
+                raise ClickException(
+                    f"--field {option}: write NAME=KEY, where NAME is {names} or header.Some-Name"
+                )
+
+    def parse(self, record: dict[str, Any]) -> Entry | None:
+        found = {
+            name: next((v for key in keys if (v := _look_up(record, key)) is not None), None)
+            for name, keys in self._keys.items()
+        }
+        self.unseen_keys -= {key for key in self.unseen_keys if _look_up(record, key) is not None}
+        # Caddy's other loggers repeat a request: when it fails, and at the level of debug.
+        logger = str(record.get("logger"))
+        is_repeat = logger.startswith("http.") and not logger.startswith("http.log.access")
+        if is_repeat or not isinstance(peer := found["client"], str):
+            return None
+        method, target = request_line(str(found["request"] or "GET /"))
+        given = found["headers"] if isinstance(found["headers"], dict) else {}
+        given |= {name: _look_up(record, key) for name, key in self._header_keys.items()}
+        lines = (
+            (name.lower(), ",".join(v) if isinstance(v, list) else v) for name, v in given.items()
+        )
+        return entry(
+            any_time(found["time"]),
+            listed(peer),
+            str(found["method"] or method),
+            str(found["path"] or target),
+            int(found["status"] or 200),
+            # Caddy writes REDACTED for a cookie or a credential, which would make all users one.
+            {name: str(value) for name, value in lines if value not in (None, "", "-", "REDACTED")},
+        )
+
+
+def json_parsers(options: Sequence[str]) -> list[JsonParser]:
+    if options:
+        return [JsonParser("JSON Lines", JSON_FORMATS["Caddy"], options)]
+    return [JsonParser(name, keys) for name, keys in JSON_FORMATS.items()]
+
+
+def _look_up(record: Any, key: str) -> Any:
+    """A key may hold dots of its own, or use them to reach into objects."""
+    while isinstance(record, dict):
+        if key in record:
+            return record[key]
+        outer, _, key = key.partition(".")
+        record = record.get(outer)
+    return None

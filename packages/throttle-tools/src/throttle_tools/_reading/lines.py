@@ -1,0 +1,90 @@
+"""One file's lines: which format each is in, and what Docker or a terminal has put around it."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from .fields import Entry
+from .formats import TEXT_FORMATS
+from .json_lines import JsonParser
+from .text_lines import NO_REQUEST, TextParser, of_w3c_fields
+
+LONGEST_LINE = 65_536
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_CADDYS_CONSOLE = re.compile(
+    r"(?P<ts>[\d/]+ [\d:.]+)\t[A-Z]+\t(?P<logger>http\.\S+)\t[^\t]*\t(?=\{)"
+)
+_W3C_DIRECTIVE = re.compile(r"#(Fields|Version|Software|Date|Remark|Start-Date|End-Date):", re.I)
+
+
+@cache
+def _built_in() -> list[TextParser]:
+    return [TextParser(each) for each in TEXT_FORMATS]
+
+
+class LineReader:
+    def __init__(self, given: TextParser | None, of_json: Sequence[JsonParser]) -> None:
+        self._given = given
+        self._of_json = of_json
+        self._likely: list[TextParser] = []
+        self._unfinished: dict[bool, str] = {}
+        self.is_from_docker = False
+        self.formats: dict[str, None] = {}
+        """The names of those that lines were read in."""
+
+    def read(self, line: str) -> Entry | None:
+        """None if it cannot be read. `NO_REQUEST` for a line that is known to be none."""
+        try:
+            return self._read(line, "")
+        except (ValueError, TypeError, OverflowError, RecursionError):
+            return None
+
+    def _read(self, line: str, stamp: str) -> Entry | None:
+        if "\x1b" in line:
+            line = _COLOUR.sub("", line)
+        if "\xa0" in line:  # As it comes when it is copied from a web page.
+            line = line.replace("\xa0", " ")
+        if line[:1] == "{" and (not self._given or line.startswith('{"log":')):
+            return self._from_json(json.loads(line), line, stamp)
+        if line[:1] == "#" and (directive := _W3C_DIRECTIVE.match(line)):
+            if directive[1].lower() == "fields" and not self._given:
+                self._likely = [of_w3c_fields(line[directive.end() :])]
+            return NO_REQUEST
+        return self._from_text(line, stamp) if line else NO_REQUEST
+
+    def _from_text(self, line: str, stamp: str) -> Entry | None:
+        for parser in self._likely:
+            if entry := parser.parse(line, stamp):
+                self.formats[parser.name] = None
+                return entry
+        for parser in [self._given] if self._given else _built_in():
+            if parser not in self._likely and (entry := parser.parse(line, stamp)):
+                self._likely.append(parser)
+                self.formats[parser.name] = None
+                return entry
+        if not self._given and (start := _CADDYS_CONSOLE.match(line)):
+            return self._from_json(json.loads(line[start.end() :]) | start.groupdict(), line, stamp)
+        return None
+
+    def _from_json(self, record: dict[str, Any], line: str, stamp: str) -> Entry | None:
+        if not stamp and isinstance(record.get("log"), str) and record.keys() >= {"stream", "time"}:
+            return self._from_docker(record)
+        if self._given:
+            return self._from_text(line, stamp)
+        for parser in self._of_json:
+            if entry := parser.parse(record):
+                self.formats[parser.name] = None
+                return entry
+        return None
+
+    def _from_docker(self, record: dict[str, Any]) -> Entry | None:
+        """It splits a long line over several records, and only the last ends in a line break."""
+        self.is_from_docker = True
+        stream = record["stream"] == "stdout"
+        line = self._unfinished.pop(stream, "") + record["log"]
+        if not line.endswith("\n") and len(record["log"].encode(errors="replace")) >= 16_000:
+            self._unfinished[stream] = line[: LONGEST_LINE + 1]
+            return NO_REQUEST
+        return self._read(line.strip(), str(record["time"])) if len(line) <= LONGEST_LINE else None

@@ -1,0 +1,83 @@
+"""throttle block, allow, override and controls."""
+
+import re
+import sys
+
+import pytest
+
+from throttle_core import RequestInfo
+
+SITE = """
+    from flask import Flask
+    from throttle_flask import Throttle, limit
+
+    app = Flask("shop")
+    limiter = Throttle(app, limit="9/minute", key=header("X-User"), {}).limiter
+    app.get("/export")(limit("1/hour", key=header("X-Team"), name="export")(lambda: "done"))
+"""
+SHARED = 'controls=True, store="sqlite:///limits.db"'
+
+
+@pytest.fixture
+def site(app):
+    name = app(SITE.format(SHARED))
+    yield f"{name}:app"
+    sys.modules[name].limiter.close()
+
+
+def test_orders_are_given_explained_listed_and_removed(throttle, site):
+    assert throttle("controls", site).rows == ["No control is in force."]
+    blocked = throttle("block", site, "203.0.113.0/24", "--for", "1 H").out.split()[1][:-1]
+    throttle("allow", site, "--key", "ann", "--for", "3 days")
+    throttle("override", site, "export", "5/hour", "--key", "red", "--for", "1d")
+    throttle("override", site, "export", "7/hour", "--key", "192.0.2.1", "--address", "--for", "1d")
+    throttle("override", site, "default", "8/minute", "--for", "1d")
+
+    def explain(*more):
+        return " ".join(throttle("explain", site, "GET", "/export", *more).rows)
+
+    assert f"(blocked). By the control {blocked}: block 203.0" in explain("--ip", "203.0.113.9")
+    assert "(safelisted). By the control" in explain("-H", "X-User: ann")
+    assert "export red 5/hour" in explain("-H", "X-Team: red")
+    assert "override default to 8/minute" in explain()
+    assert "export 192.0.2.1 7/hour" in explain("--ip", "192.0.2.1")
+    assert "override export for key" in throttle("status", site, "export", "red").out
+    kinds = re.findall(r"^[0-9a-f]{12} +(\w+)", throttle("controls", site).out, re.MULTILINE)
+    assert kinds == ["block", "allow", "override", "override", "override"]
+    assert throttle("controls", site, "--remove", blocked).code == 0
+    limiter = sys.modules[site.partition(":")[0]].limiter
+    assert limiter.peek(None, RequestInfo(remote_addr="203.0.113.9")).reason == "ok"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("block 203.0.113.9", "Missing option '--for'"),
+        ("block --for 1h", "name the client once"),
+        ("block 203.0.113.9 --key ann --for 1h", "name the client once"),
+        ("block ann --for 1h", "name any other client as a key"),
+        ("block 203.0.113.999 --for 1h", "an address or a CIDR"),
+        ("allow 203.0.113.9 --for soon", '"15m"'),
+        ("override exprot 5/hour --for 1h", "no rule is named 'exprot'"),
+        ("override export 5 --for 1h", '"5/minute"'),
+        ("override export 5/hour --address --for 1h", "--address takes one KEY"),
+        ("controls --remove \x1b[2J", r"no control has the id '\x1b[2J'"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_nothing(throttle, site, arguments, said):
+    command, *rest = arguments.split()
+    assert said in throttle(command, site, *rest).complaint
+    assert throttle("controls", site).rows == ["No control is in force."]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ('store="sqlite:///limits.db"', "give it controls=True"),
+        ("controls=True", "give it a SQLite or Redis store"),
+        ('controls=True, store="sqlite:///no/such/folder.db"', "the store does not answer"),
+    ],
+)
+def test_no_order_is_stored_that_nobody_reads(throttle, app, options, said):
+    site = app(SITE.format(options)) + ":app"
+    assert said in throttle("block", site, "203.0.113.9", "--for", "1h").complaint
