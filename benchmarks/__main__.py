@@ -20,14 +20,15 @@ from . import (
     servers,
 )
 
-PACKAGES = "flask starlette redis flask-limiter limits slowapi throttled-py asgi-ratelimit"
+PACKAGES = """flask starlette fastapi django djangorestframework redis
+flask-limiter limits slowapi throttled-py asgi-ratelimit django-ratelimit"""
 
 
 def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
 
     def time_and_chart() -> None:
-        added = added_time.run()
+        added = added_time.run(options.case)
         if options.chart:
             chart.draw(added, options.chart)
 
@@ -44,6 +45,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; or all")
+    parser.add_argument("--case", default="", help="time only the cases with this in their name")
     parser.add_argument("--log", action="append", help="an access log for the accuracy part")
     parser.add_argument("--chart", type=Path, help="where to draw the time part, as .svg or .png")
     parser.add_argument("--traffic", type=Path, help="where to draw the algorithms part")

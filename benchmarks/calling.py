@@ -18,6 +18,11 @@ def addresses(count: int) -> list[str]:
     return [f"198.{18 + (n >> 16)}.{n >> 8 & 255}.{n & 255}" for n in range(count)]
 
 
+def ipv6_addresses(count: int) -> list[str]:
+    """Each in a /64 of its own."""
+    return [f"2001:db8:{n >> 8:x}:{n & 255:x}:5c1e:9a2b:{n:x}:77d1" for n in range(count)]
+
+
 def call_wsgi(app: Any, clients: Sequence[str], *, counted: bool, proxied: bool = False) -> float:
     """Seconds a request."""
     base = {

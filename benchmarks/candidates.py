@@ -1,5 +1,6 @@
 """The same small app, bare and behind each limiter: headers on, sliding window, by address."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ import throttled.contrib.flask
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
+from werkzeug.middleware.proxy_fix import ProxyFix
 
 import throttle_asgi
 import throttle_wsgi
@@ -22,6 +24,26 @@ import throttle_wsgi
 ONE_RATE = "1000000/minute"
 THREE_RATES = "1000000/second; 1000000/minute; 1000000/hour"
 MEMORY = "memory://"
+# Their names for each of our algorithms. Their nearest to a calendar is a fixed window.
+IN_FLASK_LIMITER = {
+    "sliding-window": "sliding-window-counter",
+    "sliding-log": "moving-window",
+    "fixed-window": "fixed-window",
+    "calendar": "fixed-window",
+}
+IN_THROTTLED_PY = {
+    "sliding-window": "sliding_window",
+    "token-bucket": "token_bucket",
+    "fixed-window": "fixed_window",
+    "calendar": "fixed_window",
+}
+
+
+def let_threads_end() -> None:
+    """The peers expire keys on a timer's thread, which must not run in another candidate's time."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.join()
 
 
 def bare_flask(decorator: Callable[[Any], Any] = lambda view: view) -> flask.Flask:
@@ -30,33 +52,57 @@ def bare_flask(decorator: Callable[[Any], Any] = lambda view: view) -> flask.Fla
     return app
 
 
-def throttle_flask(store: str = MEMORY, rates: str = ONE_RATE, key: Any = None) -> flask.Flask:
+def throttle_flask(store: str = MEMORY, rates: str = ONE_RATE, **options: Any) -> flask.Flask:
     app = bare_flask()
-    app.wsgi_app = throttle_wsgi.ThrottleMiddleware(app.wsgi_app, limit=rates, store=store, key=key)
+    app.wsgi_app = throttle_wsgi.ThrottleMiddleware(
+        app.wsgi_app, limit=rates, store=store, **options
+    )
     return app
 
 
-def with_flask_limiter(store: str = MEMORY, rates: str = ONE_RATE) -> flask.Flask:
+def with_controls(store: str, count: int) -> flask.Flask:
+    """Of every kind, and none about a client that will come."""
+    app = throttle_flask(store, controls=True, namespace=f"controls{count}")
+    orders = app.wsgi_app.limiter.controls
+    for n in range(count // 4):
+        orders.block(f"100.64.{n}.0/24", duration="1d")
+        orders.block(key=f"key{n}", duration="1d")
+        orders.allow(f"2001:db8:{n:x}::/48", duration="1d")
+        orders.override("default", "9/minute", key=f"100.65.{n}.1", duration="1d")
+    return app
+
+
+def with_flask_limiter(
+    store: str = MEMORY,
+    rates: str = ONE_RATE,
+    algorithm: str = "sliding-window",
+    proxied: bool = False,
+) -> flask.Flask:
     app = bare_flask()
+    if proxied:
+        app.wsgi_app = ProxyFix(app.wsgi_app, x_proto=0)
     flask_limiter.Limiter(
         flask_limiter.util.get_remote_address,
         app=app,
         default_limits=[rates],
         storage_uri=store,
-        strategy="sliding-window-counter",
+        strategy=IN_FLASK_LIMITER[algorithm],
+        key_prefix="" if algorithm == "sliding-window" else algorithm,
         headers_enabled=True,
     )
     return app
 
 
-def with_throttled_py(store: str = MEMORY, rate: str = ONE_RATE) -> flask.Flask:
+def with_throttled_py(
+    store: str = MEMORY, rate: str = ONE_RATE, algorithm: str = "sliding-window"
+) -> flask.Flask:
     limiter = throttled.contrib.flask.Limiter(
         rate,
         # Its memory store holds 1,024 keys unless told otherwise.
         store=throttled.MemoryStore(options={"MAX_SIZE": 10**6})
         if store == MEMORY
         else throttled.RedisStore(server=store),
-        using="sliding_window",
+        using=IN_THROTTLED_PY[algorithm],
         key_func=lambda: flask.request.remote_addr,
     )
     app = bare_flask(limiter.limit())

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 CASES = [
     "WSGI, memory",
     "ASGI, memory",
+    "A view's limit, Flask",
+    "A view's limit, FastAPI",
     "WSGI, Redis",
     "WSGI, Redis, three rates",
     "ASGI, Redis, 64 tasks",
@@ -15,7 +17,7 @@ CASES = [
 
 
 def draw(added: dict[str, dict[str, float]], path: Path) -> None:
-    figure = Figure(figsize=(7.5, 5.5), layout="constrained")
+    figure = Figure(figsize=(7.5, 7), layout="constrained")
     heights = [len(added[case]) for case in CASES]
     for case, axes in zip(
         CASES, figure.subplots(len(CASES), sharex=True, height_ratios=heights), strict=True

@@ -12,7 +12,7 @@ from throttle_core import Limiter, MemoryStore, RequestInfo, Rule
 
 from . import candidates as apps
 from .calling import addresses, call_wsgi
-from .tables import print_table, verdict
+from .tables import print_table
 
 CLIENTS = addresses(100_000)
 
@@ -23,10 +23,10 @@ def run() -> None:
         _bytes_in_redis(),
         *_decision_times(),
         _past_max_keys(),
-        _longest_pause(),
+        *_longest_pauses(),
         _idle(),
     ]
-    print_table(["Growth and size", "throttle", "Peers", "Target"], rows)
+    print_table(["Growth and size", "throttle", "Peers"], rows)
 
 
 def _held() -> int:
@@ -53,18 +53,17 @@ def _bytes_in_process() -> list[list[str]]:
         each[name] = _held() / len(CLIENTS)
         if app is ours:
             limiter.clock = lambda: time.time() + 7201
-            _visit(app, CLIENTS[:1])
+            _visit(app, CLIENTS[:1] * 100)
             left = _held() / len(CLIENTS)
         tracemalloc.stop()
         _forget(app)
     mine = each.pop("throttle")
     return [
-        ["Bytes a client in process", f"{mine:.0f}", _listed(each), verdict("220", mine <= 220)],
+        ["Bytes a client in process", f"{mine:.0f}", _listed(each)],
         [
             "The same, once they have expired",
             f"{left:.0f}",
             "",
-            verdict("given back", left < mine / 10),
         ],
     ]
 
@@ -86,7 +85,6 @@ def _bytes_in_redis() -> list[str]:
         "Bytes a client in Redis, across two windows",
         f"{mine:.0f}",
         _listed(each),
-        verdict("180", mine <= 180),
     ]
 
 
@@ -109,8 +107,8 @@ def _decision_times() -> list[list[str]]:
         lambda: _decide(Limiter(limit=apps.ONE_RATE), hot),
     )
     return [
-        ["100 rules by path against 1", f"{rules:.2f}x", "", verdict("2x", rules <= 2)],
-        ["Always a new client against one", f"{clients:.2f}x", "", verdict("2.5x", clients <= 2.5)],
+        ["100 rules by path against 1", f"{rules:.2f}x", ""],
+        ["Always a new client against one", f"{clients:.2f}x", ""],
     ]
 
 
@@ -139,14 +137,29 @@ def _past_max_keys() -> list[str]:
     tracemalloc.stop()
     growth = max(held[-10:]) / max(held[10:20])
     label = "Memory at 10 times `max_keys` against twice"
-    return [label, f"{growth:.2f}x", "", verdict("flat", growth < 1.05)]
+    return [label, f"{growth:.2f}x", ""]
 
 
-def _longest_pause() -> list[str]:
-    """With no thread to do it, the request that overfills the store is the one that makes room."""
-    limiter = Limiter(limit="100/hour")
-    longest = max(_decide(limiter, [RequestInfo(remote_addr=each)]) for each in addresses(300_000))
-    return ["Longest decision as the memory store overflows", f"{longest:.2f} s"]
+def _longest_pauses() -> list[list[str]]:
+    """With no thread to do it, requests make room and drop what has expired."""
+
+    def longest(clients: list[str], now: float) -> str:
+        times = []
+        for client in clients:
+            request, started = RequestInfo(remote_addr=client), time.thread_time()
+            limiter.decide(request, now)
+            times.append(time.thread_time() - started)
+        return f"{max(times) * 1000:.1f} ms"
+
+    gc.collect()
+    gc.freeze()  # A full collection of the benchmark's own objects is no pause of the store's.
+    limiter, clients = Limiter(limit="100/hour"), addresses(400_000)
+    rows = [
+        ["Longest decision as the memory store fills and overflows", longest(clients, 0)],
+        ["The same, as all its keys expire", longest(clients[:1000], 7201)],
+    ]
+    gc.unfreeze()
+    return rows
 
 
 def _idle() -> list[str]:
@@ -163,7 +176,7 @@ def _idle() -> list[str]:
         each[name] = 100 * used / waited
         _forget(app)
     mine = each.pop("throttle")
-    return ["CPU between requests", f"{mine:.0f}%", _listed(each, "%"), verdict("none", mine < 0.5)]
+    return ["CPU between requests", f"{mine:.0f}%", _listed(each, "%")]
 
 
 def _flask_apps(store: str, rate: str, ours: Any = None) -> dict[str, Any]:

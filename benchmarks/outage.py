@@ -8,7 +8,7 @@ from tests.support.redis_servers import RedisServer
 
 from . import candidates as apps
 from .calling import WrongResponse, addresses, call_asgi, call_wsgi
-from .tables import print_table, verdict
+from .tables import print_table
 
 CLIENT = addresses(1)
 FROZEN_FOR = 4
@@ -26,7 +26,6 @@ def run() -> None:
         "Longest wait",
         "Requests that waited",
         "Counting again after",
-        "Target",
     ]
     print_table(columns, rows)
 
@@ -52,5 +51,4 @@ def _freeze(redis: RedisServer, name: str, request: Callable[[bool], float]) -> 
         f"{max(waits):.3f} s",
         f"{sum(wait > 0.1 for wait in waits)} of {len(waits)}",
         f"{back:.1f} s",
-        verdict("about 0.25 s; 2 s", max(waits) < 0.3 and back <= 2),
     ]

@@ -37,7 +37,7 @@ def _bytecodes(app: Any, *, counted: bool) -> Counter[str]:
             counts[frame.f_globals["__name__"].rpartition(".")[2]] += 1
         return trace
 
-    call_wsgi(app, addresses(1), counted=counted)
+    call_wsgi(app, addresses(1) * 10, counted=counted)
     sys.settrace(trace)
     call_wsgi(app, addresses(1), counted=counted)
     sys.settrace(None)

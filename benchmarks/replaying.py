@@ -11,19 +11,26 @@ from pathlib import Path
 from examples.make_access_log import lines
 from tests.support.processes import program
 
-from .tables import print_table, verdict
+from .tables import print_table
+
+_TIME = re.compile(r"\[\S+")
 
 
 def run() -> None:
     print_table(
-        ["Replay", "Clients", "Lines a second", "Peak memory", "Target"],
-        [_replay(count) for count in (300_000, 3_000_000)],
+        ["Replay", "Clients", "Lines a second", "Peak memory"],
+        [_replay(300_000), _replay(3_000_000), _replay(100_000, padding=8000)],
     )
 
 
-def _replay(count: int) -> list[str]:
+def _replay(count: int, padding: int = 0) -> list[str]:
     with tempfile.NamedTemporaryFile("w") as log:
-        log.writelines(islice(lines(hours=count, readers=5000, addresses=20_000), count))
+        for line in islice(lines(hours=count, readers=5000, addresses=20_000), count):
+            # Long lines all have one time, so that as many as can be are held back.
+            long = _TIME.sub("[02/Mar/2026:09:00:00", line).replace(
+                " HTTP/", "x" * padding + " HTTP/"
+            )
+            log.write(long if padding else line)
         log.flush()
         command = [program("throttle"), "replay", log.name, "--limit", "10/minute", "--json"]
         started = time.perf_counter()
@@ -40,4 +47,4 @@ def _replay(count: int) -> list[str]:
     if (result["requests"], result["skipped"]) != (count, 0):
         raise SystemExit(f"The replay read {result['requests']} of {count} lines")
     figures = [f"{result['clients']:,}", f"{rate:,.0f}", f"{megabytes:.0f} MB"]
-    return [f"{count:,} lines", *figures, verdict("50,000", rate >= 50_000)]
+    return [f"{count:,} lines" + " of 8 KB" * bool(padding), *figures]

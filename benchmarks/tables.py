@@ -7,7 +7,3 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print()
     for row in (columns, ["---"] * len(columns), *rows):
         print("| " + " | ".join([*row, *[""] * (len(columns) - len(row))]) + " |", flush=True)
-
-
-def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"

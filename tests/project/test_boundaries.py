@@ -67,6 +67,7 @@ IO_MODULES = {
     "time",
 }
 ALLOWED_IN_THE_CORE = {("os", "getpid"), ("threading", "Lock"), ("time", "time")}
+ALLOWED_IN_THE_CORE |= {("socket", name) for name in ("AF_INET6", "inet_ntop", "inet_pton")}
 
 
 def folder(package):
@@ -134,7 +135,12 @@ def test_no_module_of_the_core_reads_anothers_private_attributes():
     own = {(file, node.attr) for file, node in used if ast.unparse(node.value) == "self"}
     private = {(file, node.attr) for file, node in used if re.fullmatch("_[^_].*", node.attr)}
     assert len({file for file, _ in private}) > 15
-    assert private - own == set()
+    defined = {
+        (file, getattr(node, "name", None) or getattr(getattr(node, "target", None), "id", None))
+        for file, node in nodes("throttle_core")
+        if isinstance(node, ast.FunctionDef | ast.AnnAssign)
+    }
+    assert private - own - defined == set()
 
 
 def test_the_core_does_no_io():

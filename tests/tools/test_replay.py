@@ -10,8 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from examples import make_access_log
+from throttle_core import Limiter
+from throttle_tools._peaks import Peaks
 
 from ..support.processes import ROOT, program
 from .conftest import Result
@@ -298,3 +302,23 @@ def test_a_long_run_shows_progress_on_a_terminal_only(tmp_path):
 def test_the_sample_log_is_what_its_script_writes():
     written = subprocess.check_output([sys.executable, make_access_log.__file__], text=True)
     assert written == (ROOT / "examples/access.log").read_text()
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([0, 0, 0, 1, 20, 59, 60, 120, 121]), st.booleans()),
+        min_size=1,
+        max_size=150,
+    )
+)
+def test_a_peak_is_what_the_window_says_however_the_visits_fall(steps):
+    peaks, limiter, now, most = Peaks(60), Limiter(limit="999/minute"), 0, {}
+    for wait, is_ann in steps:
+        now, client = now + wait, "ann" if is_ann else "bob"
+        peaks.count(client, now)
+        used = 999 - limiter.hit("default", client, now=now).remaining
+        most[client] = max(most.get(client, 0), used)
+    assert [peaks.summary()[name] for name in ("median", "most")] == [
+        min(most.values()),
+        max(most.values()),
+    ]

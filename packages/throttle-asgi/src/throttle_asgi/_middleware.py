@@ -44,8 +44,9 @@ class ThrottleMiddleware:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
         limiter, request = self.limiter, ScopeRequest(scope, self._root)
-        # One of our own is no outer layer's: the scope is being used again, for another request.
-        outer = None if scope.get("throttle.adapter") is self else scope.get("throttle.decision")
+        outer = scope.get("throttle.decision")
+        if outer is not None and scope.get("throttle.adapter") is self:
+            outer = None  # Our own: the scope is being used again, for another request.
         decision = await limiter.adecide(request, limiter.clock(), within=outer)
         # In place, since middleware outside ours reads what the app adds, such as its route.
         scope["throttle.decision"], scope["throttle.adapter"] = decision, self

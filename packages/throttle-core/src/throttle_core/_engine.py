@@ -11,6 +11,9 @@ from ._counting.advance import Tally
 from ._counting.batch import Batch, read_only
 from ._http.headers import HeaderPairs, HeaderStyles
 from ._http.request import RequestInfo
+from ._lanes.lane import Means
+from ._lanes.lanes import Lanes
+from ._locks import ProcessLock
 from ._planning.compiled_rule import units
 from ._planning.plan import Plan
 from ._planning.planner import Asked, Planner
@@ -53,6 +56,17 @@ class Engine:
         )
         self._observers = observers_option(options["on_decision"])
         self._trail = Trail(checks.flag("log_refusals", options["log_refusals"]))
+        self._means = Means(
+            self._fail_safe,
+            self._apply,
+            self._aapply,
+            store if type(store) is MemoryStore else None,
+            self._concluding,
+            self._renderer,
+            self._observers,
+            ProcessLock(),
+        )
+        self.lanes = Lanes(self.planner, self._means)
         self.controls: ControlsCopy | None = None
         if checks.flag("controls", options["controls"]):
             breaker, key = self._fail_safe.breaker, self._keys.of_controls
@@ -72,8 +86,8 @@ class Engine:
     ) -> Decision:
         batch = Batch(plan.keys, plan.changes, now)
         tally = self._apply(batch) if plan.keys else None
-        if tally and not tally.admitted and (overdue := self._future_states.overdue(tally)):
-            tally = run(self._again_without(overdue, tally))
+        if tally and not tally.admitted:
+            return run(self._concluding(plan, request, now, tally, within))
         return self._conclude(self._verdict(plan, request, now, tally), within)
 
     async def acharge(
@@ -81,8 +95,8 @@ class Engine:
     ) -> Decision:
         batch = Batch(plan.keys, plan.changes, now)
         tally = await self._aapply(batch) if plan.keys else None
-        if tally and not tally.admitted and (overdue := self._future_states.overdue(tally)):
-            tally = await arun(self._again_without(overdue, tally))
+        if tally and not tally.admitted:
+            return await arun(self._concluding(plan, request, now, tally, within))
         return self._conclude(self._verdict(plan, request, now, tally), within)
 
     def charging(
@@ -145,10 +159,20 @@ class Engine:
 
     def _put_in_force(self, controls: InForce) -> None:
         self.planner.in_force = controls
+        self.lanes = Lanes(self.planner, self._means)
 
-    def _again_without(self, keys: list[str], refusal: Tally) -> Steps[Tally]:
-        yield from self._fail_safe.delete(keys, refusal.batch.now)
-        return (yield from self._fail_safe.amend(refusal.batch)) or refusal
+    def _concluding(
+        self,
+        plan: Plan,
+        request: RequestInfo | None,
+        now: int,
+        tally: Tally | None,
+        within: Decision | None,
+    ) -> Steps[Decision]:
+        if tally and not tally.admitted and (overdue := self._future_states.overdue(tally)):
+            yield from self._fail_safe.delete(overdue, now)
+            tally = (yield from self._fail_safe.amend(tally.batch)) or tally
+        return self._conclude(self._verdict(plan, request, now, tally), within)
 
     def _verdict(
         self,

@@ -77,16 +77,17 @@ class DjangoVisit(Visit):
 
 def describe(request: Any) -> Request:
     """From Django's request or DRF's."""
-    meta, match = request.META, request.resolver_match
+    plain = getattr(request, "_request", request)
+    meta, match = plain.META, plain.resolver_match
     return describe_request(
         request,
-        method=request.method,
-        path=request.path_info,
+        method=plain.method,
+        path=plain.path_info,
         peer=meta.get("REMOTE_ADDR"),
         query=meta.get("QUERY_STRING", ""),
-        raw=getattr(request, "scope", meta),
+        raw=getattr(plain, "scope", meta),
         params=match.kwargs if match else {},
-        other_paths=aliases_of(request.path_info, match) if match else (),
+        other_paths=aliases_of(plain.path_info, match) if match else (),
     )
 
 

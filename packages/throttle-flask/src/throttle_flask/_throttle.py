@@ -96,8 +96,10 @@ def _with_headers(process: Callable[..., Response]) -> Callable[..., Response]:
             visit.refusal = refusal
             response = _replacing(response, current_app.make_response(word(Refused(refusal))))
         response = visit.response = process(*context, response)
+        taken = {name.lower() for name, _ in response.headers}
         for name, value in visit.finish(response.status_code):
-            response.headers.setdefault(name, value)
+            if name.lower() not in taken:
+                response.headers.add(name, value)
         return response
 
     return with_headers

@@ -37,6 +37,9 @@ class Policy:
         self.untried = {r.name for r in original.rules for _, time in r.rates or () if not time}
         """The rules that limit requests at once. A log does not tell which overlapped."""
         self.needs_status = any(rule.count_if for rule in original.rules)
+        self._may_do_more = bool(self.untried) or any(
+            rule.dry_run or rule.max_delay or not rule.rates for rule in original.rules
+        )
 
     def score(self, decision: Decision, client: str, now: float) -> None:
         reason = decision.reason
@@ -51,16 +54,21 @@ class Policy:
             for name in matched:
                 self.rules[name].requests += 1
                 self.rules[name].clients.add(client)
-            for name in decision.would_refuse:
-                self.rules[name].refusals[client] += 1
-            if delay := decision.delay:
-                self.waits[round(delay, 3 if delay < 10 else 0)] += 1
-            if decision.lease:
-                self.untried.update(quota.rule for quota in decision.quotas if not quota.period)
-                self.limiter.release(decision, now=now)
+            if self._may_do_more:
+                self._score_the_rest(decision, client, now)
             if reason != "ok":
                 self.refusals[client] += 1
-                self.rules[decision.rule or ""].refusals[client] += 1
+                blamed = name if len(self.rules) == 1 else decision.rule
+                self.rules[blamed or ""].refusals[client] += 1
+
+    def _score_the_rest(self, decision: Decision, client: str, now: float) -> None:
+        for name in decision.would_refuse:
+            self.rules[name].refusals[client] += 1
+        if delay := decision.delay:
+            self.waits[round(delay, 3 if delay < 10 else 0)] += 1
+        if decision.lease:
+            self.untried.update(quota.rule for quota in decision.quotas if not quota.period)
+            self.limiter.release(decision, now=now)
 
 
 class Replay:
@@ -85,7 +93,7 @@ class Replay:
         for now, (_, peer, method, target, status, headers) in entries:
             if now != self.last or not self.requests:
                 self.first, self.last = self.first if self.requests else now, now
-                counts, now_ms = self.timeline.counts_at(now), round(now * 1000)
+                counts = self.timeline.counts_at(now)
             counts[0] += 1
             logged.source, logged.was_read = headers, False
             path, query = path_and_query(target)
@@ -101,7 +109,7 @@ class Replay:
                     policy.limiter.finish(decision, status, now=now)
             self.requests[client] += 1
             for peaks in self.peaks:
-                peaks.count(client, now_ms)
+                peaks.count(client, now)
 
     def _client(self, decision: Decision, peer: str | None) -> str:
         if self.headers.was_read:

@@ -15,6 +15,9 @@ from throttle_core.serving import HeldBody, wait
 
 from ._environ import EnvironRequest
 
+_CODES = {f"{code} {phrase}": int(code) for code, phrase in responses.items()}
+_OUR_INITIALS = frozenset("RrXx")  # RateLimit, Retry-After and X-RateLimit
+
 
 class ThrottleMiddleware:
     """Limits a WSGI app. Takes a `Limiter` or the options for one, and keeps it as `.limiter`.
@@ -41,10 +44,9 @@ class ThrottleMiddleware:
         if self._may_warn and environ.get("wsgi.multiprocess"):
             self._warn_of_workers()
         limiter = self.limiter
-        # One of our own is no outer layer's: the environ is being used again, for another request.
-        outer = (
-            None if environ.get("throttle.adapter") is self else environ.get("throttle.decision")
-        )
+        outer = environ.get("throttle.decision")
+        if outer is not None and environ.get("throttle.adapter") is self:
+            outer = None  # Our own: the environ is being used again, for another request.
         decision = limiter.decide(EnvironRequest(environ), limiter.clock(), within=outer)
         environ["throttle.decision"], environ["throttle.adapter"] = decision, self
         if refusal := decision.response:
@@ -57,10 +59,10 @@ class ThrottleMiddleware:
         def start(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
             nonlocal started
             started = True
-            ours = limiter.finish(decision, int(status[:3]))
-            if "ratelimit" in "".join(dict(headers)).lower():
-                taken = {name.lower() for name, _ in headers}
-                ours = [pair for pair in ours if pair[0].lower() not in taken]
+            ours = limiter.finish(decision, _CODES.get(status) or int(status[:3]))
+            for name, _ in headers:
+                if name[:1] in _OUR_INITIALS:
+                    ours = [pair for pair in ours if pair[0].lower() != name.lower()]
             if exc_info is None:
                 return start_response(status, [*headers, *ours])
             return start_response(status, [*headers, *ours], exc_info)

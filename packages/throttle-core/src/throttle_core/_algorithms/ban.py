@@ -11,7 +11,6 @@ class Ban:
         self.change, self.now = change, now
         self.until = expiry_of(state) if state and is_mark(state) else now
 
-    @property
     def refuses(self) -> bool:
         return self.until > self.now
 
@@ -22,4 +21,4 @@ class Ban:
         self.until = self.now
 
     def stored(self) -> Stored:
-        return (mark(self.until), self.until - self.now) if self.refuses else emptied(self.now)
+        return (mark(self.until), self.until - self.now) if self.refuses() else emptied(self.now)

@@ -5,6 +5,9 @@ from abc import ABC, abstractmethod
 from .._counting.batch import Change
 from .states import Stored
 
+Admitted = tuple[bytes, int, int]
+"""The new state, and the counter's `standing`."""
+
 
 class Counter(ABC):
     """One client's count under one rate: a stored state, brought up to `now`.
@@ -27,7 +30,22 @@ class Counter(ABC):
     @abstractmethod
     def __init__(self, change: Change, state: bytes | None, now: int) -> None: ...
 
-    @property
+    @classmethod
+    def admit(cls, change: Change, state: bytes | None, now: int) -> Admitted | None:
+        """A change that is alone in its batch, in one step. None if it does not fit."""
+        counter = cls(change, state, now)
+        if counter.refuses():
+            return None
+        counter.spend(change.amount)
+        return counter.stored()[0], *counter.standing()
+
+    def standing(self) -> tuple[int, int]:
+        """What remains, and the time of the reset: if nothing does, when there will be one unit."""
+        capacity = self.change.capacity
+        if self.used < capacity:
+            return capacity - self.used, self.resets_at()
+        return 0, self.fits_at(capacity - 1) if capacity else self.resets_at()
+
     def refuses(self) -> bool:
         """Whether the change's amount is more than there is room for."""
         amount = self.change.amount

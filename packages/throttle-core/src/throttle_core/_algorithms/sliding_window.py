@@ -14,7 +14,7 @@ Two counts below 256 take one byte each, which saves most clients 16 bytes of Re
 from struct import Struct
 
 from .._counting.batch import Change
-from .counter import Counter
+from .counter import Admitted, Counter
 from .states import Stored, bounded, emptied
 
 _TAG = 0xC1
@@ -23,26 +23,50 @@ _LARGE = Struct(">Bqqq")
 _LAYOUTS_BY_SIZE = {layout.size: layout for layout in (_SMALL, _LARGE)}
 
 
+def _read(state: bytes | None, period: int, now: int) -> tuple[int, int, int, int]:
+    """The start of the window that holds `now`, `current`, `previous`, and what is used."""
+    if not state or (layout := _LAYOUTS_BY_SIZE.get(len(state))) is None:
+        return now, 0, 0, 0
+    tag, expiry, current, previous = layout.unpack(state)
+    if tag != _TAG or now >= expiry:
+        return now, 0, 0, 0
+    start = expiry - 2 * period
+    if now >= start + period:
+        start, current, previous = start + period, 0, current
+    used = current + _share(previous, period, now - start) if previous else current
+    return start, current, previous, used
+
+
+def _share(previous: int, period: int, elapsed: int) -> int:
+    return previous * (period - max(elapsed, 1)) // period
+
+
+def _written(start: int, period: int, current: int, previous: int) -> bytes:
+    layout = _SMALL if current < 256 and previous < 256 else _LARGE
+    return layout.pack(_TAG, start + 2 * period, current, previous)
+
+
 class SlidingWindow(Counter):
     __slots__ = ("_current", "_previous", "_start")
 
     def __init__(self, change: Change, state: bytes | None, now: int) -> None:
         self.change, self.now = change, now
-        self._start, self._current, self._previous, self.used = now, 0, 0, 0
-        if state is None or (layout := _LAYOUTS_BY_SIZE.get(len(state))) is None:
-            return
-        tag, expiry, current, previous = layout.unpack(state)
-        if tag != _TAG or now >= expiry:
-            return
-        period = change.period
-        start = expiry - 2 * period
-        if now >= start + period:
-            start, current, previous = start + period, 0, current
-        self._start, self._current, self._previous = start, current, previous
-        self.used = self._estimate()
+        start, self._current, self._previous, self.used = _read(state, change.period, now)
+        self._start = start
         # A charge whose share has faded to nothing can still be settled upwards.
-        if not self.used and not (change.kind == "settle" and change.window == start - period):
+        if not self.used and not (
+            change.kind == "settle" and change.window == start - change.period
+        ):
             self._start, self._previous = max(now, start), 0
+
+    @classmethod
+    def admit(cls, change: Change, state: bytes | None, now: int) -> Admitted | None:
+        """The commonest charge of all needs no counter: a known client with units to spare."""
+        period, amount = change.period, change.amount
+        start, current, previous, used = _read(state, period, now)
+        if used and (remaining := change.capacity - used - amount) > 0:
+            return _written(start, period, current + amount, previous), remaining, start + period
+        return super().admit(change, state, now)
 
     @property
     def stamp(self) -> int:
@@ -58,16 +82,17 @@ class SlidingWindow(Counter):
             self._previous = bounded(self._previous + units)
         elif stamp == self._start or units > 0:
             self._current = bounded(self._current + units)
-        self.used = self._estimate()
+        self.used = self._current + _share(
+            self._previous, self.change.period, self.now - self._start
+        )
         return before != (self._current, self._previous)
 
     def stored(self) -> Stored:
         current, previous = self._current, self._previous
         if not current and not previous:
             return emptied(self.now)
-        expiry = self._start + 2 * self.change.period
-        layout = _SMALL if current < 256 and previous < 256 else _LARGE
-        return layout.pack(_TAG, expiry, current, previous), expiry - max(self.now, self._start)
+        start, period = self._start, self.change.period
+        return _written(start, period, current, previous), start + 2 * period - max(self.now, start)
 
     def fits_at(self, room: int) -> int:
         period = self.change.period
@@ -80,9 +105,3 @@ class SlidingWindow(Counter):
 
     def resets_at(self) -> int:
         return self._start + self.change.period
-
-    def _estimate(self) -> int:
-        if not self._previous:
-            return self._current
-        period = self.change.period
-        return self._current + self._previous * (period - max(self.now - self._start, 1)) // period

@@ -41,10 +41,9 @@ class TokenBucket(Counter):
             if change.max_delay and change.amount <= change.capacity < self.used + change.amount:
                 self.delay = super().admits_at() - now
 
-    @property
     def refuses(self) -> bool:
         may_queue = self.change.max_delay and self.change.amount <= self.change.capacity
-        return super().refuses and not (may_queue and self.admits_at() <= self.now)
+        return super().refuses() and not (may_queue and self.admits_at() <= self.now)
 
     @property
     def stamp(self) -> int:

@@ -7,6 +7,7 @@ import ipaddress
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
+from socket import AF_INET6, inet_ntop, inet_pton
 
 from .._errors import bad_option
 
@@ -51,18 +52,25 @@ def parse_address(text: str) -> tuple[str, int] | None:
 
 def _parse_ipv6(text: str) -> tuple[str, int] | None:
     try:
-        address = ipaddress.IPv6Address(text.partition("%")[0])
-    except ValueError:
+        number = int.from_bytes(inet_pton(AF_INET6, text.partition("%")[0]))
+    except (OSError, ValueError):
         return None
-    number = int(address)
     if number >> 32 in _IPV4_WRAPPERS:
         return str(ipaddress.IPv4Address(number & 0xFFFFFFFF)), number & 0xFFFFFFFF
-    return str(address), IPV6 + number
+    return _spelt(number), IPV6 + number
 
 
 def ipv6_network(number: int, prefix: int) -> str:
     host_bits = 128 - prefix
-    return f"{ipaddress.IPv6Address((number - IPV6) >> host_bits << host_bits)}/{prefix}"
+    return f"{_spelt((number - IPV6) >> host_bits << host_bits)}/{prefix}"
+
+
+def _spelt(number: int) -> str:
+    """As `ipaddress` does, which is slow: stored keys are made from this."""
+    text = inet_ntop(AF_INET6, number.to_bytes(16))
+    # The C library ends some in dots, and may write "::" for a single group.
+    may_differ = "." in text or ("::" in text and text.count(":") > 6)
+    return str(ipaddress.IPv6Address(number)) if may_differ else text
 
 
 def network_text(first: int, last: int) -> str:
@@ -109,6 +117,9 @@ class Networks:
                 self._edges[-1] = max(self._edges[-1], last + 1)
             else:
                 self._edges += first, last + 1
+
+    def __bool__(self) -> bool:
+        return bool(self._edges)
 
     def __contains__(self, number: int) -> bool:
         return bisect_right(self._edges, number) % 2 == 1

@@ -76,8 +76,9 @@ class Clients:
         peer = self._by_address[request.remote_addr]
         client = self._behind(peer, request) if peer.trusted else peer
         client.requests += 1
-        # A sample of its requests will do.
-        if (1 < client.requests < 8 or not client.requests % 64) and not self._watch.has_warned:
+        # A sample of its requests will do, and its first few if it has spoken for another.
+        is_sampled = client.requests % 64 == 2 or (client.spoken_for and client.requests < 8)
+        if is_sampled and not self._watch.has_warned:
             client.spoken_for = client.spoken_for or set()
             self._watch.look(client.ip, client.spoken_for, any_case(request.headers))
         return client

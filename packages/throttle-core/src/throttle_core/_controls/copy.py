@@ -47,7 +47,7 @@ class ControlsCopy:
         """The times at which there is nothing to refresh."""
 
     def refreshing(self, now: int) -> Steps[None]:
-        with self._lock():
+        with self._lock.get():
             pause = _IN_AN_OUTAGE if self._breaker.is_open else _REFRESH_EVERY
             if is_due := abs(now - self._read_at) >= pause:
                 self._read_at = now
@@ -94,7 +94,7 @@ class ControlsCopy:
 
     def _adopt(self, state: bytes | None, ticket: int, now: int) -> list[Control]:
         """A reply that was on its way while this process gave an order must not undo that."""
-        with self._lock():
+        with self._lock.get():
             stored = self._stored if state == self._state else _read(state)
             if ticket > self._adopted:
                 self._state, self._stored, self._adopted = state, stored, ticket

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from .._algorithms.ban import Ban
 from .._algorithms.counter import Counter
@@ -49,6 +50,10 @@ class Tally(Outcome):
         return states
 
 
+def counter_for(change: Change) -> type[Counter]:
+    return cast(type[Counter], _KINDS[change.kind])
+
+
 def advance(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
     """Apply a batch to the states of its keys (None where there is none).
 
@@ -67,7 +72,7 @@ def tally_up(batch: Batch, states: Sequence[bytes | None]) -> Tally:
             return _swap(batch, change, state)
         counter = _KINDS[change.kind](change, state, batch.now)
         counters.append(counter)
-        if counter.refuses and change.action not in ("settle", "unban"):
+        if counter.refuses() and change.action not in ("settle", "unban"):
             admitted = admitted and change.dry_run
             if change.rule not in refusing:
                 refusing.append(change.rule)
@@ -93,9 +98,9 @@ def _make_change(counter: Counter | Ban, admitted: bool, rule_refuses: bool) -> 
     """Whether there is a new state to write. A dry run that refuses holds back only its own."""
     change = counter.change
     if isinstance(counter, Ban):
-        if change.kind == "unban" and counter.refuses:
+        if change.kind == "unban" and counter.refuses():
             counter.lift()
-        elif change.kind == "ban" and rule_refuses and change.period and not counter.refuses:
+        elif change.kind == "ban" and rule_refuses and change.period and not counter.refuses():
             counter.start(change.period)
         else:
             return False

@@ -41,20 +41,18 @@ class Change:
     """For a bucket: how long an amount may queue."""
     swap: tuple[bytes | None, bytes] | None = field(default=None, repr=False)
 
-    @property
-    def action(self) -> str:
-        """The kind without its algorithm."""
-        return self.kind.partition("-")[0]
+    action: str = field(init=False, repr=False)
+    """The kind without its algorithm."""
+    at_once: bool = field(init=False, repr=False)
+    """Whether it is about places, and not a rate over time."""
+    capacity: int = field(init=False, repr=False)
+    """The most units that may be in use at once."""
 
-    @property
-    def at_once(self) -> bool:
-        """Whether it is about places, and not a rate over time."""
-        return self.kind.endswith("-places")
-
-    @property
-    def capacity(self) -> int:
-        """The most units that may be in use at once."""
-        return self.burst or self.limit
+    def __post_init__(self) -> None:
+        action, _, algorithm = self.kind.partition("-")
+        object.__setattr__(self, "action", action)
+        object.__setattr__(self, "at_once", algorithm == "places")
+        object.__setattr__(self, "capacity", self.burst or self.limit)
 
     def as_check(self) -> "Change":
         """A spend as the check of the same units; any other change as it is."""

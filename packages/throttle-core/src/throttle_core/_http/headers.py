@@ -1,16 +1,17 @@
 """The three styles of rate-limit header."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from urllib.parse import quote
 
 from .._config.checks import choice, several
 from .._counting.advance import Tally
-from .._counting.batch import Batch, Change
-from .._results.usage import Usage, tightest
+from .._counting.batch import Change
+from .._results.usage import tightest
 
 HeaderPairs = list[tuple[str, str]]
-_Style = Callable[[Usage, Batch], HeaderPairs]
+_Changes = Sequence[Change]
+_Style = Callable[[Change, int, int, _Changes, int], HeaderPairs]
 
 # What a structured-field string can hold without an escape.
 _PLAIN = "".join(chr(code) for code in range(32, 127) if chr(code) not in '"\\%')
@@ -21,20 +22,21 @@ class HeaderStyles:
         given = option.split(",") if isinstance(option, str) else several(option)
         names = dict.fromkeys(choice("headers", name, _STYLES) for name in given)
         styles = [_STYLES[name] for name in names]
-        self._style = styles[0] if len(styles) == 1 else _all_of(styles)
+        self.style = styles[0] if len(styles) == 1 else _all_of(styles)
         self.name_policies = "draft-10" in names
 
     def render(self, tally: Tally, refused: bool) -> HeaderPairs:
-        usage = tightest(tally, refused)
-        headers = self._style(usage, tally.batch) if usage.is_shown else []
+        usage, batch = tightest(tally.counters, refused), tally.batch
+        figures = usage.change, usage.remaining, usage.reset, batch.changes, batch.now
+        headers = self.style(*figures) if usage.is_shown else []
         if usage.retry_at is not None:
             headers.append(("Retry-After", f"{usage.reset}"))
         return headers
 
 
-def policy_name(change: Change, batch: Batch) -> str:
+def policy_name(change: Change, changes: _Changes) -> str:
     """The rule's name, with the period too where the rule has several rates."""
-    rates = [each for each in batch.changes if each.rule == change.rule and each.kind != "ban"]
+    rates = [each for each in changes if each.rule == change.rule and each.kind != "ban"]
     periods = {rate.period for rate in rates if not rate.at_once}
     if change.at_once:
         return _policy_name(change.rule, None) + (":at-once" if periods else "")
@@ -47,31 +49,40 @@ def _policy_name(rule: str, period: int | None) -> str:
     return name if period is None else f"{name}:{period / 1000:.12g}s"
 
 
-def _ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
+def _ratelimit(
+    shown: Change, remaining: int, reset: int, changes: _Changes, now: int
+) -> HeaderPairs:
     return [
-        ("RateLimit-Limit", f"{usage.change.capacity}"),
-        ("RateLimit-Remaining", f"{usage.remaining}"),
-        ("RateLimit-Reset", f"{usage.reset}"),
+        ("RateLimit-Limit", f"{shown.capacity}"),
+        ("RateLimit-Remaining", f"{remaining}"),
+        ("RateLimit-Reset", f"{reset}"),
     ]
 
 
-def _x_ratelimit(usage: Usage, batch: Batch) -> HeaderPairs:
+def _x_ratelimit(
+    shown: Change, remaining: int, reset: int, changes: _Changes, now: int
+) -> HeaderPairs:
     return [
-        ("X-RateLimit-Limit", f"{usage.change.capacity}"),
-        ("X-RateLimit-Remaining", f"{usage.remaining}"),
-        ("X-RateLimit-Reset", f"{(batch.now + 999) // 1000 + usage.reset}"),
+        ("X-RateLimit-Limit", f"{shown.capacity}"),
+        ("X-RateLimit-Remaining", f"{remaining}"),
+        ("X-RateLimit-Reset", f"{(now + 999) // 1000 + reset}"),
     ]
 
 
-def _draft_10(usage: Usage, batch: Batch) -> HeaderPairs:
+def _draft_10(
+    shown: Change, remaining: int, reset: int, changes: _Changes, now: int
+) -> HeaderPairs:
     policies = [
-        f'"{policy_name(rate, batch)}";q={rate.capacity};{_measure(rate)}'
-        for rate in batch.changes
-        if rate.amount and not rate.dry_run and (rate is usage.change or not rate.at_once)
+        f'"{policy_name(rate, changes)}";q={rate.capacity};{_measure(rate)}'
+        for rate in changes
+        if rate.amount and not rate.dry_run and (rate is shown or not rate.at_once)
     ]
     return [
         ("RateLimit-Policy", ", ".join(dict.fromkeys(policies))),
-        ("RateLimit", f'"{policy_name(usage.change, batch)}";r={usage.remaining};t={usage.reset}'),
+        (
+            "RateLimit",
+            f'"{policy_name(shown, changes)}";r={remaining};t={reset}',
+        ),
     ]
 
 
@@ -84,7 +95,7 @@ def _measure(rate: Change) -> str:
 
 
 def _all_of(styles: list[_Style]) -> _Style:
-    return lambda usage, batch: [pair for style in styles for pair in style(usage, batch)]
+    return lambda *figures: [pair for style in styles for pair in style(*figures)]
 
 
 _STYLES: dict[str, _Style] = {

@@ -37,7 +37,8 @@ def problem(reason: Reason, limit_headers: HeaderPairs, named: Tally | None) -> 
     if named is not None:
         body["type"] = _QUOTA_EXCEEDED
         body["violated-policies"] = [
-            policy_name(usage.change, named.batch) for usage in refusing(read_usage(named, True))
+            policy_name(usage.change, named.batch.changes)
+            for usage in refusing(read_usage(named.counters, True))
         ]
     encoded = json.dumps(body).encode()
     about_body = ("Content-Type", "application/problem+json"), ("Content-Length", str(len(encoded)))

@@ -42,14 +42,14 @@ class RequestList:
             else:
                 raise bad_option(option, entry, f"use {_FORMS}")
         self._holds_sockets = "unix" in addresses
-        self._networks = Networks(
+        self.networks = Networks(
             parse_network(option, text, _FORMS) for text in addresses if text != "unix"
         )
         self.in_use = bool(addresses or self.paths or self.tests)
 
     def holds(self, client: Client, request: Request | None) -> bool:
         """By its addresses or functions. Its paths are the router's to match."""
-        if client.number in self._networks or (self._holds_sockets and client.ip is None):
+        if client.number in self.networks or (self._holds_sockets and client.ip is None):
             return True
         return request is not None and any(
             checks.truth(test(request), self._option) for test in self.tests

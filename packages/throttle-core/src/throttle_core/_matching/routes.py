@@ -35,15 +35,15 @@ class Routes:
                 *((each, each.paths) for each in lists),
             ]
         )
-        self._paths_matter = any(each.paths for each in lists) or any(
+        self.paths_matter = any(each.paths for each in lists) or any(
             rule.path or rule.methods or rule.when for rule in rules
         )
-        # Paths that match alike get the same object, so that they can share plans.
+        # Paths that match alike get the same object, so that they share a lane.
         self._by_matches = Memo(self._describe)
         self._by_target = Memo(self._find, _is_short)
 
     def of(self, info: RequestInfo) -> Route:
-        if self._paths_matter:
+        if self.paths_matter:
             return self._by_target[info.method, info.path, other_paths_of(info)]
         return self._by_target[info.method, "/", ()]
 

@@ -39,7 +39,7 @@ class Part(NamedTuple):
 
 
 class Plan:
-    """Once drawn up it never changes, and unless it holds a request it may serve many."""
+    """Once drawn up it never changes."""
 
     listed: Reason | None = None
     named: Sequence[Rule] = ()
@@ -58,6 +58,11 @@ class Plan:
         self.caller = caller
         self.client = caller.client
         self.request = caller.request
+
+    def copy(self) -> "Plan":
+        plan = Plan(self.caller)
+        vars(plan).update(vars(self))
+        return plan
 
     def without(self, is_left_out: Callable[[Part], bool]) -> "Plan":
         plan = Plan(self.caller)
@@ -78,6 +83,13 @@ class Plan:
     def is_closed(self) -> bool:
         """Whether no rule can matter. An allow leaves it open: a rule's key may yet be blocked."""
         return self.listed is Reason.BLOCKED or bool(self.listed and not self.controls)
+
+    @property
+    def only_counts(self) -> bool:
+        """Whether a request that passes has been charged to each counter, and that is all."""
+        has_more = self.dry_runs or self.awaits_status or self.takes_places or self.may_delay
+        is_free = any(not part.compiled.cost for part in self.parts)
+        return not (self.listed or self.never_fits or has_more or is_free)
 
     def rules(self) -> Sequence[Rule]:
         return self.named or [part.rule for part in self.parts]

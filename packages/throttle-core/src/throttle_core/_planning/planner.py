@@ -1,9 +1,10 @@
 """Which rules apply to a request or a call, and what they charge. Nothing here touches a store."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 
+from .._clients.addresses import NO_ADDRESS, Networks
+from .._clients.clients import Client
 from .._clients.keys import PREFLIGHT, Key
 from .._config import checks
 from .._config.options import LimiterOptions
@@ -25,12 +26,13 @@ from .plan import Caller, Plan
 from .store_keys import SharedKeys
 
 Asked = Key | RequestInfo | None
+_ANYBODY = Client("anybody", NO_ADDRESS, "anybody", trusted=False)
 
 
 class Planner:
     def __init__(self, options: LimiterOptions, rule_set: RuleSet, keys: SharedKeys) -> None:
         self.enabled = checks.flag("enabled", options["enabled"])
-        self._rule_set = rule_set
+        self.rule_set = rule_set
         self._keys = keys
         self.identities = Identities(options, rule_set)
         self.clients = self.identities.clients
@@ -40,7 +42,7 @@ class Planner:
         ]
         self._lists = [each for each in lists if each.in_use]
         self._default = rule_set.by_name.get(DEFAULT)
-        self._routes = Routes(rule_set.rules, self._lists, self.identities.key is not None)
+        self.routes = Routes(rule_set.rules, self._lists, self.identities.key is not None)
         self.in_force = InForce()
         self._unfit: set[Control] = set()
         self._compiler = RuleCompiler(keys, options["algorithm"], options["timezone"])
@@ -52,11 +54,13 @@ class Planner:
         self.identities.check(rule)
         self._compiler.check(rule, rates)
 
-    def for_request(self, info: RequestInfo, cost: int | None = None) -> Plan:
-        client = self.clients.of(info)
+    def for_request(
+        self, info: RequestInfo, cost: int | None = None, client: Client | None = None
+    ) -> Plan:
+        client = client or self.clients.of(info)
         if not self.enabled:
             return Plan(Caller(client, None))
-        route = self._routes.of(info)
+        route = self.routes.of(info)
         reads_request = route.reads_request or cost is not None
         request = for_callbacks(info, client.ip, client.address) if reads_request else None
         return self._plan_route(route, Caller(client, request), cost)
@@ -70,7 +74,7 @@ class Planner:
             if not isinstance(key, RequestInfo):
                 raise bad_option("rule", None, "name a rule, or pass a request in place of the key")
             return self.for_request(key, amount)
-        calls = self._rule_set.keyed(rules, within if key is None else key)
+        calls = self.rule_set.keyed(rules, within if key is None else key)
         sources = [key, within, *(call.key for call in calls)]
         info = next((each for each in sources if isinstance(each, RequestInfo)), None)
         plan = self.for_lists(info)
@@ -86,7 +90,7 @@ class Planner:
         """A plan with no rule yet, that knows whether the request is on a list."""
         caller = self.identities.caller(info)
         if self.enabled and info and (self._lists or self.in_force.controls):
-            return self._listed(self._routes.of(info), caller)
+            return self._listed(self.routes.of(info), caller)
         return Plan(caller)
 
     def adding(self, plan: Plan, info: RequestInfo, rules: Sequence[Rule]) -> Plan:
@@ -94,17 +98,34 @@ class Planner:
         if not self.enabled or plan.is_closed or not rules:
             return plan
         caller = plan.caller if plan.request else self.identities.caller(info)
-        plan = copy(plan)
+        plan = plan.copy()
         for rule in rules:
             if takes_method(rule, info.method):
                 self._add_if_it_applies(plan, rule, caller, None)
         if len(plan.parts) > 1:
-            self._rule_set.find([part.rule for part in plan.parts])  # It refuses two of one name.
+            self.rule_set.find([part.rule for part in plan.parts])  # It refuses two of one name.
+        return self._controlled(plan)
+
+    def singled_out(self) -> list[Networks]:
+        """The addresses that a list or a control names."""
+        return [*filter(None, [*(each.networks for each in self._lists), self.in_force.addresses])]
+
+    def for_anybody(self, route: Route) -> Plan:
+        """On a route that asks nothing of the request, for a client that nothing singles out."""
+        return self._plan_route(route, Caller(_ANYBODY, None), None)
+
+    def of_rules(self, rules: Sequence[Rule]) -> Plan:
+        """The same for these rules, whose limits and costs are fixed, whatever their conditions."""
+        plan = Plan(Caller(_ANYBODY, None))
+        for rule in rules:
+            self.identities.check(rule)
+            if compiled := self._compiled(rule, None, None, _ANYBODY.identity):
+                plan.add(compiled, _ANYBODY.identity)
         return self._controlled(plan)
 
     def without_callbacks(self, info: RequestInfo, more: Sequence[Rule], only_these: bool) -> Plan:
         """By address, under those rules and list entries that ask nothing of the app."""
-        route = self._routes.of(info)
+        route = self.routes.of(info)
         matched = [
             *(() if only_these else route.rules),
             *((rule, False) for rule in more if takes_method(rule, info.method)),
@@ -120,7 +141,7 @@ class Planner:
         """
         keys: list[str] = []
         starts: list[str] = []
-        for call in self._rule_set.keyed(rules, key):
+        for call in self.rule_set.keyed(rules, key):
             rule = call.rule
             request, identity = self._asked_of(rule, call.key)
             if identity is None:

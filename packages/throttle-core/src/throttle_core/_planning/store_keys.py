@@ -40,7 +40,10 @@ class SharedKeys:
             start = before + self._client(identity)
             return tuple([start + end for end in ends])
 
-        return keys_for
+        def key_for(identity: str) -> tuple[str, ...]:
+            return (f"{before}{self._client(identity)}{ends[0]}",)
+
+        return key_for if len(ends) == 1 else keys_for
 
     def start_of(self, rule: str, identity: str) -> str:
         """What all this client's keys under this rule begin with, and no others."""

@@ -50,6 +50,8 @@ class Decision:
     _request: Request | None = None
     _response: Response | None = None
     _receipt: Receipt | None = None
+    _within: "Decision | None" = None
+    _on_lease: Callable[[], None] | None = None
 
     def __init__(self, verdict: Verdict, renderer: Renderer) -> None:
         self._verdict = verdict
@@ -74,7 +76,9 @@ class Decision:
             return Reason.STORE_ERROR if self.degraded else plan.listed or Reason.UNLIMITED
         if self.allowed:
             return Reason.OK
-        return Reason.BANNED if is_banned(tally) and not plan.never_fits else Reason.LIMITED
+        return (
+            Reason.BANNED if is_banned(tally.counters) and not plan.never_fits else Reason.LIMITED
+        )
 
     @property
     def degraded(self) -> bool:
@@ -85,7 +89,7 @@ class Decision:
     def rule(self) -> str | None:
         """The name of the tightest rule; on a refusal, of the one with the longest wait."""
         if (tally := self._verdict.tally) and not self.allowed:
-            return longest_wait(read_usage(tally, refused=True)).change.rule
+            return longest_wait(read_usage(tally.counters, refused=True)).change.rule
         return usage.change.rule if (usage := self._tightest()) else None
 
     @property
@@ -141,7 +145,7 @@ class Decision:
             return ()
         parts = self._verdict.plan.parts
         keys = [key_in(part.identity) for part in parts for _ in part.compiled.rates]
-        return tuple(map(_quota, read_usage(tally, not self.allowed), keys))
+        return tuple(map(_quota, read_usage(tally.counters, not self.allowed), keys))
 
     @property
     def would_refuse(self) -> tuple[str, ...]:
@@ -187,7 +191,7 @@ class Decision:
     def _tightest(self) -> Usage | None:
         if (tally := self._verdict.tally) is None:
             return None
-        usage = tightest(self._verdict.shown or tally, not self.allowed)
+        usage = tightest((self._verdict.shown or tally).counters, not self.allowed)
         return None if usage.change.dry_run else usage
 
     def _word_refusal(self) -> Response:
@@ -230,11 +234,18 @@ def join(request: Decision, call: Decision) -> None:
     call._verdict.within = request._verdict
     call._receipt = receipt_of(request)
     call._receipt.join(call._verdict)
-    outer = request._verdict if call._verdict.plan.takes_places else None
-    while outer is not None:
-        if outer.on_lease:
-            outer.on_lease()
-        outer = outer.within
+    call._within = outer = request
+    while call._verdict.plan.takes_places:
+        if outer._on_lease:
+            outer._on_lease()
+        if outer._within is None:
+            return
+        outer = outer._within
+
+
+def on_lease(decision: Decision, callback: Callable[[], None] | None) -> None:
+    """It is called when a call that joins this decision takes places."""
+    decision._on_lease = callback
 
 
 def awaits_status(decision: Decision) -> bool:

@@ -42,7 +42,7 @@ def judge(verdict: Verdict, status: int) -> tuple[set[str], dict[str, Change]]:
             continue
         if not _counts(rule, status):
             uncounted.add(rule.name)
-        elif rule.ban and any(charges[key].refuses for key in part.keys if key in charges):
+        elif rule.ban and any(charges[key].refuses() for key in part.keys if key in charges):
             # The store checks again: a parallel request may have been refunded since.
             ban, *rates = part.changes
             changes = replace(ban, period=parsed(rule).ban), *map(read_only, rates)
@@ -52,7 +52,7 @@ def judge(verdict: Verdict, status: int) -> tuple[set[str], dict[str, Change]]:
 
 def refunded_by_a_refusal(verdict: Verdict) -> set[str]:
     """The rules that this call used up, and that a 429 will give room again."""
-    used_up = {each.change.rule for each in _charges(verdict).values() if each.refuses}
+    used_up = {each.change.rule for each in _charges(verdict).values() if each.refuses()}
     return {
         rule.name
         for rule in verdict.plan.rules()

@@ -26,7 +26,7 @@ class _Sparing:
 
     def admit(self, subject: Hashable, now: int) -> int | None:
         """If a line may be written, how many were left out since the last."""
-        with self._lock():
+        with self._lock.get():
             while self._recent and abs(now - self._recent[0][0]) >= _QUIET_FOR:
                 self._subjects.discard(self._recent.popleft()[1])
             if subject in self._subjects or len(self._recent) >= _MOST_LINES_IN_THAT_TIME:

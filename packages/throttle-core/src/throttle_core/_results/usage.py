@@ -1,11 +1,13 @@
 """How much of each rate is used after a batch, and how long to wait. The headers show this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._algorithms.ban import Ban
 from .._algorithms.counter import Counter
-from .._counting.advance import Tally
 from .._counting.batch import Change
+
+Counters = Sequence[Counter | Ban]
 
 
 @dataclass(slots=True)
@@ -31,44 +33,44 @@ class Usage:
         return bool(change.amount) and not change.dry_run and not is_quiet
 
 
-def read_usage(tally: Tally, refused: bool) -> list[Usage]:
+def read_usage(counters: Counters, refused: bool) -> list[Usage]:
     usages = []
     ban = None
-    for counter in tally.counters:
+    for counter in counters:
         if isinstance(counter, Ban):
-            ban = counter if counter.refuses else None
+            ban = counter if counter.refuses() else None
         else:
             its_ban = ban if ban and ban.change.rule == counter.change.rule else None
             usages.append(_usage(counter, refused, its_ban))
     return usages
 
 
+def seconds_until(time: int, now: int) -> int:
+    return (time - now + 999) // 1000
+
+
 def _usage(counter: Counter, refused: bool, ban: Ban | None) -> Usage:
-    """Its reset is the wait for this request if it refuses it, or for one unit if none remain."""
-    change, capacity = counter.change, counter.change.capacity
-    remaining = max(capacity - counter.used, 0)
-    refuses = refused and counter.refuses
-    if refuses and change.amount <= capacity:
+    """If it refuses the request, its reset is the wait for that."""
+    change = counter.change
+    remaining, resets_at = counter.standing()
+    refuses = refused and counter.refuses()
+    if refuses and change.amount <= change.capacity:
         resets_at = counter.admits_at()
-    elif capacity and not remaining:
-        resets_at = counter.fits_at(capacity - 1)
-    else:
-        resets_at = counter.resets_at()
     if ban:
         waits_for_units = change.amount and (refuses or not (remaining or change.max_delay))
         resets_at = max(ban.until, resets_at) if waits_for_units else ban.until
         remaining, refuses = 0, refused
-    reset = (resets_at - counter.now + 999) // 1000
+    reset = seconds_until(resets_at, counter.now)
     return Usage(change, remaining, reset, resets_at if refuses else None)
 
 
-def tightest(tally: Tally, refused: bool) -> Usage:
+def tightest(counters: Counters, refused: bool) -> Usage:
     """What the headers show. On a refusal its wait is the longest of all, or None if endless."""
-    usages = read_usage(tally, refused)
+    usages = read_usage(counters, refused)
     least = usages[0] if len(usages) == 1 else min(usages, key=_rank)
     if not refused:
         return least
-    remaining = 0 if is_banned(tally) else least.remaining
+    remaining = 0 if is_banned(counters) else least.remaining
     longest = longest_wait(usages)
     if longest.never_fits:
         return Usage(least.change, remaining, least.reset, None)
@@ -84,9 +86,9 @@ def longest_wait(usages: list[Usage]) -> Usage:
     return max(refusing(usages), key=lambda usage: (usage.never_fits, usage.reset))
 
 
-def is_banned(tally: Tally) -> bool:
+def is_banned(counters: Counters) -> bool:
     return any(
-        isinstance(ban, Ban) and ban.refuses and not ban.change.dry_run for ban in tally.counters
+        isinstance(ban, Ban) and ban.refuses() and not ban.change.dry_run for ban in counters
     )
 
 

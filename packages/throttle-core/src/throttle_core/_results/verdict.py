@@ -1,6 +1,5 @@
 """The facts of one call. A decision shows them, and a receipt settles them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._counting.advance import Tally
@@ -27,8 +26,6 @@ class Verdict:
     shown: Tally | None = None
     """What the headers speak of, where that is more than this call's own counters."""
     within: "Verdict | None" = None
-    on_lease: Callable[[], None] | None = None
-    """Called when a call that joins this one takes places."""
 
     def is_part_of(self, other: "Verdict") -> bool:
         return self is other or (self.within is not None and self.within.is_part_of(other))

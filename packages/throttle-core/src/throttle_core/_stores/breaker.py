@@ -38,7 +38,7 @@ class Breaker:
 
     def lets_through(self, now: int) -> bool:
         if self._failures >= _FAILURES_TO_OPEN:
-            with self._lock():
+            with self._lock.get():
                 if abs(now - self._probed_at) < self._pause:
                     return False
                 self._probed_at = now
@@ -47,7 +47,7 @@ class Breaker:
     def succeeded(self, now: int) -> None:
         if not self._failures:
             return
-        with self._lock():
+        with self._lock.get():
             was_logged = self._logged_at is not None
             self._failures, self._logged_at = 0, None
         if was_logged:
@@ -60,7 +60,7 @@ class Breaker:
         if error.partial:
             self._log_partial_failure(error, now)
             return
-        with self._lock():
+        with self._lock.get():
             if its_round != self.round:
                 return
             self.round += 1
@@ -83,7 +83,7 @@ class Breaker:
             log.warning("The rate-limit store is still down after %d s: %s", seconds, cause)
 
     def _log_partial_failure(self, error: StoreError, now: int) -> None:
-        with self._lock():
+        with self._lock.get():
             if abs(now - self._part_logged_at) < _REMIND_EVERY:
                 return
             self._part_logged_at = now

@@ -22,7 +22,7 @@ class FutureStates:
         for key, state, counter in zip(
             refusal.batch.keys, refusal.before, refusal.counters, strict=True
         ):
-            if not (state and isinstance(counter, Counter) and counter.used and counter.refuses):
+            if not (state and isinstance(counter, Counter) and counter.used and counter.refuses()):
                 continue
             _, time_to_live = counter.stored()
             if expiry_of(state) <= now + time_to_live:

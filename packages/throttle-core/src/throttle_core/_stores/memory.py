@@ -6,10 +6,10 @@ is in order of last use. A state begins with its own expiry, so nothing is kept 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from itertools import islice
 
-from .._algorithms.counter import Counter
+from .._algorithms.counter import Admitted, Counter
 from .._algorithms.states import LASTING_TAG, expiry_of, is_mark
 from .._config.checks import is_int
 from .._counting.advance import tally_up
@@ -26,7 +26,6 @@ _LATEST_SWEEP = 300_000
 _WARN_EVERY = 300_000
 
 _Part = dict[str, bytes]
-Spend = Callable[[str, type[Counter], Change, int], tuple[Counter, bytes | None] | None]
 
 
 class MemoryStore:
@@ -52,7 +51,7 @@ class MemoryStore:
         return f"MemoryStore(max_keys={self._max_keys})"
 
     def apply(self, batch: Batch) -> Outcome:
-        with self._lock():
+        with self._lock.get():
             outcome = tally_up(batch, [self._see(key) for key in batch.keys])
             for key, state, _ in outcome.writes:
                 self._states[key] = state
@@ -61,12 +60,12 @@ class MemoryStore:
         return outcome
 
     def get(self, keys: Sequence[str], now: int) -> list[bytes | None]:
-        with self._lock():
+        with self._lock.get():
             states = [self._part_with(key).get(key) for key in keys]
         return [state if state and expiry_of(state) > now else None for state in states]
 
     def delete(self, keys: Sequence[str]) -> None:
-        with self._lock():
+        with self._lock.get():
             for key in keys:
                 self._part_with(key).pop(key, None)
 
@@ -74,7 +73,7 @@ class MemoryStore:
         def others(part: _Part) -> _Part:
             return {key: state for key, state in part.items() if not key.startswith(prefix)}
 
-        with self._lock():
+        with self._lock.get():
             self._states = others(self._states)
             self._shards.update({number: others(part) for number, part in self._shards.items()})
 
@@ -95,21 +94,6 @@ class MemoryStore:
 
     async def aclose(self) -> None:
         self.close()
-
-    def _spend(
-        self, key: str, algorithm: type[Counter], change: Change, now: int
-    ) -> tuple[Counter, bytes | None] | None:
-        """`apply` for one change that fits: its counter, and the state before. Otherwise None."""
-        with self._lock():
-            before = self._see(key)
-            counter = algorithm(change, before, now)
-            if counter.refuses:
-                return None
-            counter.spend(change.amount)
-            self._states[key], _ = counter.stored()
-            if self._room < 0 or now >= self._sweep_at:
-                self._keep_up((key,), now)
-        return counter, before
 
     def _see(self, key: str) -> bytes | None:
         """Its state, which becomes the last that was used, for a refusal too."""
@@ -194,9 +178,20 @@ class MemoryStore:
             )
 
 
-def spend_of(store: MemoryStore) -> Spend:
-    """As a function, it stays off the public class."""
-    return store._spend
+def spend(
+    store: MemoryStore, key: str, algorithm: type[Counter], change: Change, now: int
+) -> tuple[Admitted | None, bytes | None]:
+    """`apply` for one change: what `admit` made of it, and the state before.
+
+    As a function, it stays off the public class.
+    """
+    with store._lock.get():
+        before = store._see(key)
+        if admitted := algorithm.admit(change, before, now):
+            store._states[key] = admitted[0]
+        if store._room < 0 or now >= store._sweep_at:
+            store._keep_up((key,), now)
+    return admitted, before
 
 
 def _unexpired(part: _Part, now: int) -> _Part:

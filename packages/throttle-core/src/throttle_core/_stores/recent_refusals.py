@@ -41,7 +41,7 @@ class RecentRefusals:
             states.append(entry.state)
         tally = tally_up(batch, states)
         # Another process may give a place back at any moment.
-        lacks_places = any(each.change.at_once and each.refuses for each in tally.counters)
+        lacks_places = any(each.change.at_once and each.refuses() for each in tally.counters)
         return None if tally.admitted or tally.writes or lacks_places else tally
 
     def note(self, tally: Tally, ticket: int) -> None:
@@ -58,14 +58,14 @@ class RecentRefusals:
             self._keep(key, self.ticket(), _FORGOTTEN, None)
 
     def forget_all(self) -> None:
-        with self._lock():
+        with self._lock.get():
             self._entries = {}
             self._emptied_at = self.ticket()
 
     def _keep(self, key: str, ticket: int, at: float, state: bytes | None) -> None:
         if len(self._entries) >= _MAX_KEYS:
             self.forget_all()
-        with self._lock():
+        with self._lock.get():
             entry = self._entries.get(key)
             if ticket > (entry.ticket if entry else self._emptied_at):
                 self._entries[key] = _Entry(ticket, at, state)

@@ -36,14 +36,14 @@ class HeldBody:
 
     def __iter__(self) -> Iterator[bytes]:
         limiter, decision = self._limiter, self._decision
-        sent, renewed_at = 0, verdict_of(decision).now / 1000
+        sent, renewed_at = 0, None
         try:
             for chunk in self._body:
                 sent += len(chunk)
                 if sent == self._length:
                     limiter.release(decision)
                 elif lease := decision.lease:
-                    now = limiter.clock()
+                    now, renewed_at = limiter.clock(), renewed_at or verdict_of(decision).now / 1000
                     if abs(now - renewed_at) >= lease / _RENEWALS_PER_LEASE:
                         limiter.renew(decision, now=now)
                         renewed_at = now

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._counting.batch import Batch, Outcome
 from .._limiter import Limiter
-from .._results.decision import Decision, verdict_of
+from .._results.decision import Decision, on_lease
 
 _RENEWALS_PER_LEASE = 3
 _LONGEST_WAIT_FOR_A_VIEW = 0.25
@@ -27,8 +27,7 @@ class Keeper:
         self._decision = decision
         self._loop = loop
         self._is_keeping = loop is not None
-        self._verdict = verdict_of(decision)
-        self._verdict.on_lease = self._wake
+        on_lease(decision, self._wake)
         if decision.lease:
             self._wake()
 
@@ -55,7 +54,8 @@ class Keeper:
         await self._limiter.arelease(self._decision)
 
     def _stop(self) -> None:
-        self._is_keeping, self._verdict.on_lease = False, None
+        self._is_keeping = False
+        on_lease(self._decision, None)
         if self._timer is not None:
             self._timer.cancel()
 

@@ -55,7 +55,7 @@ class Site(ABC):
     def routes(self, *, again: bool = False) -> Sequence[Route]:
         """They are checked the first time. A mistake raises `ConfigError`, then and every time."""
         if self._routes is None or again:
-            with self._lock():
+            with self._lock.get():
                 if self._routes is None or again:
                     self._routes = None
                     self._routes = self._checked(list(self.list_routes()))

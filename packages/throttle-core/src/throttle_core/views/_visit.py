@@ -19,6 +19,7 @@ from .._stores.steps import Steps, StoreCall, arun, run
 from ..serving import Keeper, wait
 from ._marks import PlacedLimit
 from ._route import Route
+from ._shortcuts import Shortcut, Shortcuts
 from ._site import Site
 
 
@@ -41,6 +42,7 @@ class Visit(ABC):
         self.site = site
         self.has_entered = False
         self._engine = engine_of(site.limiter)
+        self._shortcuts = Shortcuts(self._engine)
         self._decision: Decision | None = None
         self._unworded: Decision | None = None
         self.per_view_due: Sequence[Rule] = ()
@@ -79,25 +81,39 @@ class Visit(ABC):
 
     def enter(self, request: Request, route: Route | None) -> Decision:
         """Just before the view: the site's rules, `per_view`, and the route's group limits."""
+        if shortcut := self._into_site(request, route):
+            return self._entered(self._take(shortcut, request), request)
         return run(self._entering(request, route))
 
     async def aenter(self, request: Request, route: Route | None) -> Decision:
+        if shortcut := self._into_site(request, route):
+            return self._entered(await self._atake(shortcut, request), request)
         return await arun(self._entering(request, route))
 
     def check(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
         """A view's adjacent limits, all or none."""
+        rules = self._new_in(limits)
+        if not self._is_stale() and (shortcut := self._shortcuts.into_view(request, rules)):
+            return self._take(shortcut, request)
         return run(self._checking(request, limits))
 
     async def acheck(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
+        rules = self._new_in(limits)
+        if not self._is_stale() and (shortcut := self._shortcuts.into_view(request, rules)):
+            return await self._atake(shortcut, request)
         return await arun(self._checking(request, limits))
 
     def charge(self, request: Request, rule: Rules, key: Asked, cost: int | None) -> Decision:
         """`hit`, within this request."""
+        if not self._is_stale() and (shortcut := self._shortcuts.of_charge(rule, key, cost)):
+            return self._take(shortcut, request)
         return run(self._charging(request, rule, key, cost))
 
     async def acharge(
         self, request: Request, rule: Rules, key: Asked, cost: int | None
     ) -> Decision:
+        if not self._is_stale() and (shortcut := self._shortcuts.of_charge(rule, key, cost)):
+            return await self._atake(shortcut, request)
         return await arun(self._charging(request, rule, key, cost))
 
     def leave(self, request: Request, route: Route | None) -> Decision:
@@ -127,6 +143,8 @@ class Visit(ABC):
         """As `Keeper.release`."""
         if self._keeper is not None:
             await self._keeper.release(after)
+        elif self._decision is not None:
+            await self.site.limiter.arelease(self._decision)
 
     def must_await(self, call: Coroutine[Any, Any, Decision]) -> Coroutine[Any, Any, Decision]:
         """A charge that nobody awaits would limit nothing, so `finish` will then raise."""
@@ -139,6 +157,37 @@ class Visit(ABC):
             call.close()
         if forgotten:
             raise ConfigError("a charge was never awaited, so it limited nothing: add `await`")
+
+    def _into_site(self, request: Request, route: Route | None) -> Shortcut | None:
+        is_first = self._decision is None and "throttle.decision" not in request.raw
+        if not is_first or self.site.per_view or (route and (route.exempt or route.group_limits)):
+            return None
+        self.site.routes()
+        return None if self._is_stale() else self._shortcuts.into_site(request)
+
+    def _take(self, shortcut: Shortcut, request: Request) -> Decision:
+        lane, client, identity, within = shortcut
+        return lane.charge(client, identity, request, self._now(), within)
+
+    def _atake(self, shortcut: Shortcut, request: Request) -> Awaitable[Decision]:
+        lane, client, identity, within = shortcut
+        return lane.acharge(client, identity, request, self._now(), within)
+
+    def _entered(self, decision: Decision, request: Request) -> Decision:
+        self.has_entered = True
+        self._shortcuts.entered(decision)
+        self._open_with(decision, request)
+        return self._noting(decision)
+
+    def _is_stale(self) -> bool:
+        return self._engine.controls is not None and self._engine.is_stale(self._now())
+
+    def _open_with(self, decision: Decision, request: Request) -> None:
+        self.site.note_server(request.raw)
+        self._decision = request.raw["throttle.decision"] = decision
+        request.raw["throttle.adapter"] = self.site
+        if self.loop is not None:
+            self._keeper = Keeper(self.site.limiter, decision, self.loop)
 
     def _entering(self, request: Request, route: Route | None) -> Steps[Decision]:
         self.has_entered = True
@@ -165,8 +214,7 @@ class Visit(ABC):
         if not (opened := (yield from self._opening(request))):
             return opened
         planner = self._engine.planner
-        rules = [rule for placed in limits if self._is_new(placed) for rule in placed.rules]
-        plan = planner.adding(planner.for_lists(request), request, rules)
+        plan = planner.adding(planner.for_lists(request), request, self._new_in(limits))
         if self.per_view_due:
             reached = [rule for placed in limits for rule in placed.rules]
             is_replaced = _covers(plan, self._may_replace_it)
@@ -217,6 +265,9 @@ class Visit(ABC):
     def _refreshing(self) -> Iterable[StoreCall]:
         return self._engine.refreshing(self._now()) if self._engine.controls else ()
 
+    def _new_in(self, limits: Sequence[PlacedLimit]) -> list[Rule]:
+        return [rule for placed in limits if self._is_new(placed) for rule in placed.rules]
+
     def _is_new(self, placed: PlacedLimit) -> bool:
         """One named limit on both a view and its blueprint or class is charged once."""
         self.site.learn(placed)
@@ -231,15 +282,12 @@ class Visit(ABC):
     def _deciding(self, plan: Plan, request: Request) -> Steps[Decision]:
         raw, outer = request.raw, self._decision
         if outer is None:
-            self.site.note_server(raw)
             outer = (
                 None if raw.get("throttle.adapter") is self.site else raw.get("throttle.decision")
             )
         decision = yield from self._engine.entering(plan, request, self._now(), outer)
         if self._decision is None:
-            self._decision = raw["throttle.decision"] = decision
-            raw["throttle.adapter"] = self.site
-            self._keeper = Keeper(self.site.limiter, decision, self.loop)
+            self._open_with(decision, request)
         if decision is not outer and decision.delay:
             yield StoreCall(self._wait, self.asleep, (decision.delay,))
         return decision
