@@ -33,3 +33,13 @@ def test_the_demo_can_stay_up():
             assert httpx.get(url, trust_env=False).headers["RateLimit-Remaining"] == "4"
         finally:
             demo.kill()
+
+
+def test_the_readmes_429_is_the_real_one(clock, monkeypatch):
+    monkeypatch.setattr(flask_app.throttle.limiter, "clock", clock)
+    client = flask_app.app.test_client()
+    *_, sixth = [client.get("/", environ_base={"REMOTE_ADDR": "192.0.2.1"}) for _ in range(6)]
+    (shown,) = re.findall(r"```http\n(.*?)\n```", (ROOT / "README.md").read_text(), re.DOTALL)
+    status, *headers, _, body = shown.splitlines()
+    assert (status, body) == (f"HTTP/1.1 {sixth.status}", sixth.text)
+    assert set(headers) <= {f"{name}: {value}" for name, value in sixth.headers}

@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -17,6 +18,7 @@ from ..support.processes import ROOT
 PAGES = [
     ROOT / "README.md",
     ROOT / "CHANGELOG.md",
+    ROOT / "CONTRIBUTING.md",
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("packages/*/README.md")),
 ]
@@ -85,3 +87,11 @@ def test_the_tour_names_real_files():
     assert len(named) > 20
     files = [*ROOT.glob("packages/*/src/**/*"), *ROOT.glob("tests/**/*")]
     assert [name for name in named if not any(file.match(name) for file in files)] == []
+
+
+def test_the_site_and_the_readme_list_every_page_in_one_order():
+    nav = tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"]
+    in_the_site = re.findall(r"[\w-]+\.md", str(nav))
+    in_the_readme = re.findall(r"docs/([\w-]+\.md)", PAGES[0].read_text().partition("## Manual")[2])
+    assert in_the_site == in_the_readme
+    assert sorted(in_the_site) == sorted(page.name for page in ROOT.glob("docs/*.md"))

@@ -2,19 +2,13 @@
 
 import re
 import shutil
-import subprocess
 import sys
 import zipfile
 
 import pytest
 
+from ..support.installs import PACKAGES, environment, run, run_readme
 from ..support.processes import ROOT, program
-
-
-def run(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -29,17 +23,7 @@ def wheels(tmp_path_factory):
     }
 
 
-def environment(folder, *requirements):
-    run(program("uv"), "venv", "--python", sys.executable, "env", cwd=folder)
-    python = folder / "env/bin/python"
-    run(program("uv"), "pip", "install", "--python", python, *requirements, cwd=folder)
-    return python
-
-
-FRAMEWORKS = ["flask", "fastapi", "django"]
-
-
-@pytest.mark.parametrize("name", ["core", "wsgi", "asgi", "redis", "sqlite", "tools", *FRAMEWORKS])
+@pytest.mark.parametrize("name", PACKAGES)
 def test_a_wheel_is_complete(wheels, name):
     source = ROOT / f"packages/throttle-{name}/src"
     files = [file for file in source.rglob("*.*") if file.is_file() and file.suffix != ".pyc"]
@@ -88,15 +72,9 @@ def test_the_core_and_one_adapter_run_alone(wheels, tmp_path, adapter):
     assert (error.endswith("install throttle-redis"), statuses) == (True, ["200", "429"])
 
 
-@pytest.mark.parametrize("name", FRAMEWORKS)
-def test_a_framework_package_runs_its_readme_alone(wheels, tmp_path, name):
-    test_client = ["httpx"] * (name == "fastapi")
-    python = environment(tmp_path, wheels["core"], wheels[name], *test_client)
-    readme = (ROOT / f"packages/throttle-{name}/README.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
-    assert "429" in example
-    (tmp_path / "example.py").write_text(example)
-    run(python, "example.py", cwd=tmp_path)
+@pytest.mark.parametrize("name", PACKAGES)
+def test_a_package_runs_its_readme_alone(wheels, tmp_path, name):
+    run_readme(name, tmp_path, wheels["core"], wheels[name])
 
 
 def test_the_guides_store_opens_by_its_url_and_passes_the_suite(wheels, tmp_path):
