@@ -194,3 +194,23 @@ def test_asgi_needs_no_asyncio_loop(clock):
     with pytest.raises(StopIteration):
         asgi_call(site).send(None)
     assert not is_held(site)
+
+
+def test_an_inner_middleware_leaves_the_outer_ones_place_alone(clock):
+    async def asgi_between(*arguments):
+        await throttle_asgi.ThrottleMiddleware(nothing, limiter)(*arguments)
+        held.append(not limiter.peek("default", CLIENT))
+
+    async def nothing(scope, receive, send):
+        pass
+
+    def wsgi_between(*arguments):
+        body = list(inner(*arguments))
+        held.append(not limiter.peek("default", CLIENT))
+        return body
+
+    inner = wsgi_site(lambda _: [b"a"], clock)
+    held, limiter = [], inner.limiter
+    serve(throttle_wsgi.ThrottleMiddleware(wsgi_between, limiter)).close()
+    asyncio.run(asgi_call(throttle_asgi.ThrottleMiddleware(asgi_between, limiter)))
+    assert (held, is_held(inner)) == ([True, True], False)

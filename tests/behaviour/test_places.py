@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from throttle_core import ConfigError, Limiter, Rule
+from throttle_core import ConfigError, Limiter, Rule, StoreError
 
 from ..support.loops import until
 from ..support.sites import CLIENT
@@ -53,9 +53,7 @@ def test_a_lease_ends_unless_it_is_renewed(make_site, clock, caplog):
     assert site.call("hit", rule, "ann")
     assert (site.call("renew", lost), site.call("release", lost), free(site, rule)) == (0, 0, 0)
     assert (site.call("release", kept), free(site, rule)) == (True, 1)
-    assert [message[:43] for message in caplog.messages] == [
-        "A request outlasted the lease of rule 'two'"
-    ]
+    assert ["lost its place under rule 'two'" in each for each in caplog.messages] == [True]
 
 
 def test_after_a_reset_a_release_frees_nobody_elses_place(make_site, clock):
@@ -146,6 +144,28 @@ def test_in_an_outage_a_release_raises_nothing_and_the_lease_frees_the_place(clo
     assert not limiter.hit(TWO, "ann")
     clock.advance(1)
     assert limiter.hit(TWO, "ann", cost=2)
+
+
+@pytest.mark.parametrize("were_made", [[True], [False], [True, False], [False, True], [True, True]])
+def test_a_renewal_that_got_no_answer_may_have_been_made(clock, were_made):
+    class Mute(FlakyStore):
+        def apply(self, batch):
+            if not faults:
+                return super().apply(batch)
+            if faults.pop():
+                super().apply(batch)
+            raise StoreError("no reply")
+
+    faults, limiter = [], Limiter(store=Mute(), clock=clock)
+    mine = limiter.hit(TWO, "ann")
+    for is_made in were_made:
+        clock.advance(15)
+        faults.append(is_made)
+        assert not limiter.renew(mine)
+    for _ in range(3):
+        clock.advance(20)
+        assert (limiter.renew(mine), limiter.peek(TWO, "ann").remaining) == (True, 1)
+    assert (limiter.release(mine), limiter.peek(TWO, "ann").remaining) == (True, 2)
 
 
 def test_a_release_while_a_renewal_is_on_its_way(clock):

@@ -164,6 +164,22 @@ def test_the_frameworks_own_test_clients_leave_no_place_held(open_app):
     assert [each.status_code for each in kept] == [200] * 6
 
 
+def test_flasks_error_pages_and_small_files_leave_no_place_held():
+    throttle_flask.Throttle(app := flask.Flask("shop"), rules=ONE)
+    app.add_url_rule("/file", view_func=lambda: flask.send_file(io.BytesIO(b"abc"), "text/plain"))
+    kept = [app.test_client().get(path) for path in ["/nowhere", "/file"] * 2]
+    assert [each.status_code for each in kept] == [404, 200] * 2
+
+
+def test_a_sync_charge_in_an_async_django_view_draws_a_warning(open_app, caplog):
+    async def view(request):
+        throttle_django.charge(request, ONE)
+        return HttpResponse()
+
+    (app := open_app(DjangoUnderAsgi)).route("/")(view)
+    assert (app.statuses(2), caplog.text.count("await acharge()")) == ([200, 200], 1)
+
+
 def test_flask_in_debug_gives_back_after_an_exception():
     app = flask.Flask("shop")
     app.testing, throttle = True, throttle_flask.Throttle(app, rules=ONE)

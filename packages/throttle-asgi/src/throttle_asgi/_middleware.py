@@ -62,16 +62,18 @@ class ThrottleMiddleware:
                 await limiter.afinish(decision, 403)
             await send(message)
 
-        keeper = Keeper(limiter, decision, _running_loop())
+        # If the decision is an outer layer's, so are its wait and its places.
+        keeper = None if decision is outer else Keeper(limiter, decision, _running_loop())
         try:
-            if decision.delay and decision is not outer:
+            if keeper and decision.delay:
                 await asyncio.sleep(decision.delay)
             await self.app(scope, receive, send_with_headers)
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
             await limiter.afinish(decision, 500)
             raise
         finally:
-            await keeper.release()
+            if keeper:
+                await keeper.release()
         # The scope holds the decision, which holds the request: a cycle would wait for the GC.
         request.raw = {**scope, "throttle.decision": None}
 

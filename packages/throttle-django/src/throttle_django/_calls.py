@@ -1,5 +1,6 @@
 """What a view calls."""
 
+import asyncio
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from ._visit import describe, visit_of
 def charge(request: Any, rule: Rules, key: Asked = None, *, cost: int | None = None) -> Decision:
     """`hit`, as part of this request, which is Django's or DRF's. It raises `Refused`."""
     visit = visit_of(request)
+    if visit.loop is not None and _is_on_a_loop():
+        visit.site.warn("An async view called charge(), which blocks the loop: await acharge().")
     return raise_if_refused(visit.charge(describe(request), rule, key, cost), request)
 
 
@@ -53,3 +56,10 @@ async def acheck(request: Any, limits: Sequence[PlacedLimit]) -> None:
         await visit.on_a_thread(check, request, limits)
     else:
         raise_if_refused(await visit.acheck(describe(request), limits), request)
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

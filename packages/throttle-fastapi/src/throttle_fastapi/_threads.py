@@ -22,8 +22,8 @@ def may_outlive_its_task(visit: FastAPIVisit, route: Route | None, scope: Scope)
         route = route or visit.route_of(scope)
     elif route is None or not route.may_take_places:
         return False
-    view = route and route.view
-    return bool(visit.loop) and inspect.isroutine(view) and not inspect.iscoroutinefunction(view)
+    # Also a class, or what is mounted: either may have sync code inside.
+    return bool(visit.loop and route and not inspect.iscoroutinefunction(route.view))
 
 
 async def run_apart(rest: Awaitable[None], visits: Sequence[FastAPIVisit]) -> None:

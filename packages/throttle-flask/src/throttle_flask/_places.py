@@ -1,5 +1,6 @@
 """Keeping a request's places until its response has been sent. No hook of Flask's comes so late."""
 
+import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from throttle_core.serving import HeldBody
 
 from ._visit import VISITS, FlaskVisit
 
-# A body that is in memory and fits a socket's buffer is as good as sent when it is handed over.
+# A body that fits a socket's buffer is as good as sent when it is handed over.
 # That matters for Flask's test client, which neither reads a body to its end nor closes it.
 _SMALL_BODY = 65_536
 
@@ -40,10 +41,12 @@ class KeepingPlaces:
 
 def _held(body: Iterable[bytes], visit: FlaskVisit) -> Iterable[bytes]:
     response = visit.response
-    is_in_memory = response is None or not response.is_streamed
-    may_yet_charge = response is not None and not is_in_memory and not response.direct_passthrough
+    may_yet_charge = (
+        response is not None and response.is_streamed and not response.direct_passthrough
+    )
     if visit.decision.lease is None and not may_yet_charge:
         return body
-    length = response.content_length if response is not None and is_in_memory else None
+    has_code_after = response is None or inspect.isgenerator(response.response)
+    length = None if response is None or has_code_after else response.content_length
     small = length if length and length <= _SMALL_BODY else None
     return HeldBody(body, visit.site.limiter, visit.decision, small)

@@ -54,6 +54,8 @@ class ThrottleMiddleware:
             start_response(f"{status} {responses.get(status, 'Refused')}", list(refusal.headers))
             return [refusal.body]
 
+        if decision is outer:
+            return self.app(environ, start_response)  # That layer sees to all the rest.
         started = False
 
         def start(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
@@ -68,7 +70,7 @@ class ThrottleMiddleware:
             return start_response(status, [*headers, *ours], exc_info)
 
         try:
-            if decision.delay and decision is not outer:
+            if decision.delay:
                 wait(decision.delay, limiter, decision, time.sleep)
             body = self.app(environ, start)
         except BaseException as error:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from threading import Lock
 
-from .._counting.advance import Tally
-from .._counting.batch import Batch, Change, doing
+from .._counting.batch import Change, batch_of, doing
 from .._stores.steps import Steps
 from .verdict import Verdict
+
+_MOST_IN_DOUBT = 10
 
 
 @dataclass(slots=True, eq=False)
@@ -15,7 +16,8 @@ class _Lease:
     verdict: Verdict
     key: str
     change: Change
-    expires: int
+    expiries: list[int]
+    """Its own, and then those that it may have, from renewals that got no answer."""
     is_renewing: bool = False
 
 
@@ -30,7 +32,7 @@ class Leases:
         charges = verdict.tally.charges() if verdict.tally else {}
         with self._lock:
             self._held += [
-                _Lease(verdict, key, counter.change, counter.stamp)
+                _Lease(verdict, key, counter.change, [counter.stamp])
                 for key, counter in charges.items()
                 if counter.change.at_once and counter.change.amount
             ]
@@ -44,7 +46,7 @@ class Leases:
             self._held = [lease for lease in self._held if lease not in leases]
             # Only whoever is renewing one will know its expiry, so that one is left to them.
             idle = [lease for lease in leases if not lease.is_renewing]
-        given_back = yield from self._settle(idle, -1, now)
+        given_back = yield from self._settle_all(idle, -1, now)
         return bool(leases) and given_back
 
     def renew(self, verdict: Verdict, now: int) -> Steps[bool]:
@@ -54,48 +56,45 @@ class Leases:
             for lease in idle:
                 lease.is_renewing = True
         try:
-            renewed = yield from self._settle(idle, +1, now)
+            renewed = yield from self._settle_all(idle, +1, now)
         finally:
             with self._lock:
                 for lease in idle:
                     lease.is_renewing = False
                 released = [lease for lease in idle if lease not in self._held]
-        yield from self._settle(released, -1, now)
+        yield from self._settle_all(released, -1, now)
         return bool(leases) and renewed
 
     def _of(self, verdict: Verdict) -> list[_Lease]:
         return [lease for lease in self._held if lease.verdict.is_part_of(verdict)]
 
-    def _settle(self, leases: Sequence[_Lease], sign: int, now: int) -> Steps[bool]:
-        """One call to the store for each that took places. True if all were still held."""
-        live = [lease for lease in leases if not _has_lapsed(lease, now)]
-        settled = 0
-        for verdict in dict.fromkeys(lease.verdict for lease in live):
-            own = [lease for lease in live if lease.verdict is verdict]
-            changes = [_settlement(lease, sign) for lease in own]
-            batch = Batch([lease.key for lease in own], changes, now)
-            tally = yield from verdict.amend(batch)
-            settled += _note(own, tally) if tally else 0
-        return settled == len(leases)
+    def _settle_all(self, leases: Sequence[_Lease], sign: int, now: int) -> Steps[bool]:
+        results = []
+        for lease in leases:
+            results.append((yield from _settle(lease, sign, now)))
+        return all(results)
 
 
-def _has_lapsed(lease: _Lease, now: int) -> bool:
-    if 0 < lease.expires <= now:
-        lease.verdict.store.warn_once(
-            f"A request outlasted the lease of rule {lease.change.rule!r} and lost its place, so "
-            "more ran at once than the rule allows. Raise its lease=."
+def _settle(lease: _Lease, sign: int, now: int) -> Steps[bool]:
+    """Renew it, or with a negative sign give it back. False if it is lost or the store is down."""
+    change = replace(doing("settle", lease.change), amount=sign * lease.change.amount)
+    lease.expiries = [expiry for expiry in lease.expiries if expiry > now]
+    while lease.expiries:
+        expiry = lease.expiries[-1]
+        renewed = max(now + change.period, expiry)
+        # Before the call: one that times out or is cancelled may have been made all the same.
+        lease.expiries[1:] = [*lease.expiries[1:][-_MOST_IN_DOUBT:], renewed]
+        tally = yield from lease.verdict.amend(
+            batch_of({lease.key: replace(change, window=expiry)}, now)
         )
-    return lease.expires <= now
-
-
-def _settlement(lease: _Lease, sign: int) -> Change:
-    change = doing("settle", lease.change)
-    return replace(change, amount=sign * change.amount, window=lease.expires)
-
-
-def _note(leases: Sequence[_Lease], tally: Tally) -> int:
-    """How many were found. One that was not, as after a reset, is never looked for again."""
-    found = {key for key, _, _ in tally.writes}
-    for lease, counter in zip(leases, tally.counters, strict=True):
-        lease.expires = getattr(counter, "stamp", 0) if lease.key in found else 0
-    return len(found)
+        if tally is None:
+            return False
+        if tally.writes:
+            lease.expiries = [renewed]
+            return True
+        del lease.expiries[-2:]
+    lease.verdict.store.warn_once(
+        f"A request lost its place under rule {lease.change.rule!r}, so more may have run at once "
+        "than it allows. Unless the store was reset, it outlasted the rule's lease=: raise that."
+    )
+    return False
