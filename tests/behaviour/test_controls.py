@@ -99,6 +99,30 @@ def test_a_key_that_is_an_address_blocks_what_is_counted_by_it(operated):
     assert [site.get(ip=ip).status for ip in ("2001:db8::2", "2001:db9::1")] == [403, 200]
 
 
+def test_a_call_with_a_bare_key_follows_the_orders_too(operated):
+    site, operator = operated(limit="2/hour", safelist="192.0.2.1")
+    operator.block(key="bob")
+    operator.block("192.0.2.0/24")
+    operator.block(key="2001:db8::/64")
+    operator.allow(OTHER)
+    operator.override("default", "7/hour", key="ann")
+    keys = ["bob", "192.0.2.9", "2001:db8::1", "192.0.2.1", OTHER]
+    assert [site.call("hit", "default", key).reason for key in keys] == [
+        *["blocked"] * 3,
+        "ok",
+        "safelisted",
+    ]
+    assert (site.call("hit", "default", "ann").limit, site.get(ip="bob").status) == (7, 403)
+    site, operator = operated(limit="2/hour", key=header("X-User"))
+    operator.allow(key="ann")
+    rules = ["default", Rule("2/hour", name="another")]
+    assert [site.call("hit", each, "ann").reason for each in (*rules, rules)] == [
+        "safelisted",
+        "ok",
+        "ok",
+    ]
+
+
 def test_who_wins(operated):
     by_token = Rule("9/minute", key=header("X-Token"), name="token")
     lists = {"safelist": "192.0.2.1", "blocklist": "192.0.2.2"}
@@ -337,7 +361,6 @@ def test_a_thousand_fit_and_a_full_memory_store_keeps_them(clock):
         (lambda c: c.override("default", 9, duration=9), '"9/minute"'),
         (lambda c: c.override("default", "0/s", duration=9), "use 1 to"),
         (lambda c: c.override("default", "9/s", key="", duration=9), "the key is empty"),
-        (lambda c: c.override("default", "9/s", key="ann", duration=9), "counts by address"),
         (lambda c: c.override(Rule("1/s", name="b", burst=2), "1/s; 2/m", duration=9), "single"),
         (lambda c: Limiter().controls.block(CLIENT, duration=9), "controls=True"),
     ],

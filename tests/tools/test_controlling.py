@@ -81,3 +81,8 @@ def test_a_mistake_is_one_line_and_changes_nothing(throttle, site, arguments, sa
 def test_no_order_is_stored_that_nobody_reads(throttle, app, options, said):
     site = app(SITE.format(options)) + ":app"
     assert said in throttle("block", site, "203.0.113.9", "--for", "1h").complaint
+
+
+def test_an_override_that_may_miss_its_client_says_so(throttle, site):
+    given = throttle("override", site, "export", "5/hour", "--key", "192.0.2.1", "--for", "1h")
+    assert "If it is an address, add --address" in given.out

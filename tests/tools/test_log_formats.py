@@ -98,6 +98,19 @@ def test_odd_paths_and_peers_as_real_programs_wrote_them(name):
         (written("{ip} - - - " + CLF), COMMON),
         (written("10.0.0.4:443 {ip} - - " + CLF), COMMON),
         (written("{ip} - - " + CLF.replace("HTTP/", "")), COMMON),
+        (written(ISO + "  - - " + CLF + ' "-" "-" "{ip}"'), COMMON),
+        *[
+            (
+                written(
+                    "2026-03-02 09:00:01 10.0.0.1 {method} {path} a=1, {status} {ip},"
+                    + space
+                    + "10.0.0.2",
+                    "#Fields: date time c-ip cs-method cs-uri-stem cs-uri-query sc-status X-Forwarded-For\n",
+                ),
+                "W3C",
+            )
+            for space in ("+", "%20")
+        ],
         (written(ISO + " " + UVICORN), "uvicorn"),
         (written("2026-03-02 09:00:0{n},120 " + UVICORN), "uvicorn"),
         (in_docker(written(UVICORN)), "uvicorn"),
@@ -141,6 +154,10 @@ def test_other_formats(replay, text, name):
             "    '[$time_local] \"$request\" $status';",
             "192.0.2.1, 192.0.2.2 {ip} - - " + CLF,
         ),
+        (
+            "log_format a '$msec $remote_addr ' # who\n '$request_method $scheme://$host$request_uri $status'; # what",
+            "177244200{n} {ip} {method} https://shop.example{path} {status}",
+        ),
         ('$remote_addr:$remote_port [$time_local] "$request" $status', "{ip}:5001 " + CLF),
         ('$http_x_forwarded_for - [$time_local] "$request" $status', "{ip}, 10.0.0.4 - " + CLF),
         (
@@ -164,6 +181,16 @@ def test_an_nginx_log_format(replay, layout, line, wrap):
         ((LOGS / "envoy.log").read_text(), [], "names no client: set use_remote_address"),
         (written(UVICORN) + written(ISO + " " + UVICORN)[:99], [], "has no times"),
         (written("192.0.2.1 {ip} - - " + CLF), [], "either may be the client: say which"),
+        *[
+            (written(start + CLF), [], "not where the client should be: say which")
+            for start in (
+                "{ip} shop.example - - ",
+                "{ip} 5001 - - ",
+                "shop.example {ip} - ",
+                "10.0.0.1 ({ip}) - - ",
+            )
+        ],
+        (written("{ip} - - " + CLF.replace('] "', '] "shop.example" "')), [], "with --format"),
         (written("tls 2.0 " + ISO + " net/a/b c {ip}:1"), [], "connections, not requests"),
         (written("2026-03-02 09:00:01 /", "#Fields: date time cs-uri\n"), [], "the field c-ip"),
         (written("09:00:01 {ip}", "#Fields: time c-ip\n"), [], "lack date or time"),

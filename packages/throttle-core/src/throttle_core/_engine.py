@@ -158,7 +158,7 @@ class Engine:
         return self._fail_safe.close()
 
     def _put_in_force(self, controls: InForce) -> None:
-        self.planner.in_force = controls
+        self.planner.orders.in_force = controls
         self.lanes = Lanes(self.planner, self._means)
 
     def _concluding(

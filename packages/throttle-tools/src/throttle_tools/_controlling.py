@@ -1,5 +1,6 @@
 """The commands that give an operator's orders."""
 
+import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -13,6 +14,7 @@ from ._probing import ask, store_failure
 from ._terminal import say, table
 
 _Answer = TypeVar("_Answer")
+_ADDRESS_LIKE = re.compile(r"\d+(\.\d+){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:/]*")
 _FOR = click.option(
     "--for", "duration", metavar="DURATION", required=True, help='Like 90s, 1h or "3 days".'
 )
@@ -59,7 +61,13 @@ def override(
         asked = _key(client) if isinstance(client, tuple) else client
     else:
         limiter, found, asked = (loaded := load_app(app)).limiter, load_rule(rule, loaded), None
-    _give(limiter, lambda: limiter.controls.aoverride(found, rates, key=asked, duration=duration))
+    given = _give(
+        limiter, lambda: limiter.controls.aoverride(found, rates, key=asked, duration=duration)
+    )
+    if given.key and _ADDRESS_LIKE.fullmatch(key[0].strip()):
+        say("That was taken for a custom key. If it is an address, add --address.", "yellow")
+    elif given.key and found in limiter.rules and not (found.key or limiter.options["key"]):
+        say("But this rule counts requests by address, and that key is not one.", "yellow")
 
 
 @click.command()
@@ -87,11 +95,13 @@ def describe(control: Control) -> str:
     return f"{control.id}: {order}, until {_until(control)} UTC"
 
 
-def _give(limiter: Limiter, order: Callable[[], Awaitable[Control]]) -> None:
-    say(f"Control {describe(_ask(limiter, order))}.", "bold")
+def _give(limiter: Limiter, order: Callable[[], Awaitable[Control]]) -> Control:
+    control = _ask(limiter, order)
+    say(f"Control {describe(control)}.", "bold")
     say("Running servers follow within a second.")
     if not limiter.enabled:
         say("But the limiter is switched off: enabled=False.", "yellow")
+    return control
 
 
 def _ask(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:

@@ -82,6 +82,12 @@ def load_counter(
     request = RequestInfo(remote_addr=key[0].strip(), raw={})
     if app.site is None or (rule.key and rule not in app.view_rules()):
         return app.limiter, rule, request
+    routes = app.site.routes()
+    on_routes = [
+        each for route in routes for each in (*route.rules(), *app.site.per_view_rules(route))
+    ]
+    if rule in app.view_rules() and rule not in on_routes:
+        raise UsageError(f"{rule.name!r} is a DRF throttle: give its cache key, with no --address")
     # A framework's keys need its own request. This is the counter that they fall back to.
     keyless: Any = {**app.limiter.options, "key": None, "safelist": None, "blocklist": None}
     return Limiter(**keyless), rule.replace(key=None, name=rule.name), request

@@ -110,10 +110,10 @@ class Clients:
                 self._header.title(),
             )
 
-    def identity_of(self, text: str) -> str:
-        """The identity of an address that app code names, or of an IPv6 network as logs show it."""
+    def named(self, text: str) -> Client:
+        """An address that app code names, or an IPv6 network as logs show it."""
         text = text.strip().removesuffix(f"/{self._ipv6_prefix}")
-        return self._by_address[None if text == NO_PEER else text].identity
+        return self._by_address[None if text == NO_PEER else text]
 
     def _read(self, text: str | None) -> Client:
         if not text:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from .._clients.addresses import Networks
+from .._clients.addresses import NO_ADDRESS, Networks
 from .._clients.clients import Client
-from .._clients.keys import PREFLIGHT, digest, is_custom
+from .._clients.keys import CUSTOM, NAMED_PEER, PREFLIGHT, digest, is_custom
 from .document import Control
 
 
@@ -38,7 +38,7 @@ class InForce:
         for each in controls:
             if each.kind == "override":
                 self._overrides.setdefault(each.rule, {})[each.key or each.address] = each
-        self.addresses = Networks(each.network for each in controls if each.network)
+        self.addresses = Networks(each.network or (NO_ADDRESS, NO_ADDRESS) for each in controls)
         """All that any of them singles out."""
 
     def override_of(self, rule: str, identity: str) -> Control | None:
@@ -50,4 +50,6 @@ class InForce:
 def name_of(identity: str) -> str:
     """As a control holds it: an address as it is, and a key, which may be a secret, as a digest."""
     identity = identity.removeprefix(PREFLIGHT)
+    if identity.startswith(NAMED_PEER):  # A rule by address, called with a key that is none.
+        identity = CUSTOM + identity[1:]
     return digest(identity) if is_custom(identity) else identity

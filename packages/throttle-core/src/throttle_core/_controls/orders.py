@@ -1,6 +1,7 @@
 """`limiter.controls`: the calls that give, list and remove orders."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from .._clients.addresses import network_text, parse_address, parse_network
 from .._clients.keys import NAMED_PEER, Key, identity_of_key, is_custom, is_empty
@@ -119,9 +120,10 @@ class Controls:
         self, address: Address, key: Key | None, duration: Duration, now: float | None
     ) -> Steps[Control]:
         target = _target(address, key)
-        if isinstance(key, str) and parse_address(key):
+        if isinstance(key, str) and parse_address(key.partition("/")[0]):
             # What is counted by address is charged under this key too.
-            target["address"] = _network(self._engine.planner.clients.identity_of(key))
+            with suppress(ConfigError):
+                target["address"] = _network(self._engine.planner.clients.named(key).address)
         return self._giving("block", target, duration, now)
 
     def _allowing(
@@ -150,10 +152,12 @@ class Controls:
             identity = None if is_empty(key) else planner.identity_in_call(rule, key)
             if identity is None:
                 raise ConfigError("the key is empty: name a client, or leave it out for all")
-            if identity.startswith(NAMED_PEER):
-                raise ConfigError(f"rule {rule.name!r} counts by address, and that key is not one")
             name = name_of(identity)
-            target |= {"key": name} if is_custom(identity) else {"address": _network(name)}
+            target |= (
+                {"key": name}
+                if is_custom(identity) or identity[0] == NAMED_PEER
+                else {"address": _network(name)}
+            )
         return self._giving("override", target, duration, now)
 
     def _giving(

@@ -80,4 +80,6 @@ class Lanes:
 
     def _takes_any_key(self, rule: Rule) -> bool:
         """A control may name one."""
-        return not (callable(rule.limit) or callable(rule.cost) or self._planner.in_force.controls)
+        return not (
+            callable(rule.limit) or callable(rule.cost) or self._planner.orders.in_force.controls
+        )

@@ -51,8 +51,11 @@ class Identities:
         if rule.key is everyone or (counts_by is everyone and is_own):
             return CUSTOM + EVERYONE
         if counts_by is None and is_own and identity.startswith(CUSTOM):
-            return self.clients.identity_of(identity.removeprefix(CUSTOM))
+            return self.clients.named(identity.removeprefix(CUSTOM)).identity
         return identity
+
+    def is_by_limiters_key(self, rule: Rule) -> bool:
+        return self.key is not None and rule.key is None and self._rule_set.owns(rule)
 
     def by_limiters_key(self, caller: Caller) -> str | None:
         """For an allow. This may be sooner than the app expects, so a key that raises is none."""

@@ -11,17 +11,15 @@ from .._config.options import LimiterOptions
 from .._config.rates import Rate
 from .._config.rule import KeyedRule, Rule, parsed, takes_method
 from .._config.rule_set import DEFAULT, Rules, RuleSet
-from .._controls.document import Control
-from .._controls.in_force import InForce
 from .._errors import ConfigError, bad_option
 from .._http.request import Request, RequestInfo, for_callbacks
-from .._log import log
 from .._matching.lists import RequestList
 from .._matching.paths import readings
 from .._matching.routes import Route, Routes, has_callbacks
 from .._results.reason import Reason
 from .compiled_rule import CompiledRule, RuleCompiler, units
 from .identities import Identities
+from .orders import Orders
 from .plan import Caller, Plan
 from .store_keys import SharedKeys
 
@@ -43,9 +41,8 @@ class Planner:
         self._lists = [each for each in lists if each.in_use]
         self._default = rule_set.by_name.get(DEFAULT)
         self.routes = Routes(rule_set.rules, self._lists, self.identities.key is not None)
-        self.in_force = InForce()
-        self._unfit: set[Control] = set()
         self._compiler = RuleCompiler(keys, options["algorithm"], options["timezone"])
+        self.orders = Orders(self.identities, self._compiler, self._lists)
         for rule in rule_set.rules:
             self.check(rule)
 
@@ -84,12 +81,12 @@ class Planner:
         charges = (self._charge_of_call(call, info, plan.caller, amount) for call in calls)
         for compiled, identity in self._merged([*filter(None, charges)]):
             plan.add(compiled, identity)
-        return self._controlled(plan)
+        return self.orders.on_the_keys(plan) if info else self.orders.on_bare_keys(plan)
 
     def for_lists(self, info: RequestInfo | None) -> Plan:
         """A plan with no rule yet, that knows whether the request is on a list."""
         caller = self.identities.caller(info)
-        if self.enabled and info and (self._lists or self.in_force.controls):
+        if self.enabled and info and (self._lists or self.orders.in_force.controls):
             return self._listed(self.routes.of(info), caller)
         return Plan(caller)
 
@@ -104,11 +101,15 @@ class Planner:
                 self._add_if_it_applies(plan, rule, caller, None)
         if len(plan.parts) > 1:
             self.rule_set.find([part.rule for part in plan.parts])  # It refuses two of one name.
-        return self._controlled(plan)
+        return self.orders.on_the_keys(plan)
 
     def singled_out(self) -> list[Networks]:
         """The addresses that a list or a control names."""
-        return [*filter(None, [*(each.networks for each in self._lists), self.in_force.addresses])]
+        return [
+            *filter(
+                None, [*(each.networks for each in self._lists), self.orders.in_force.addresses]
+            )
+        ]
 
     def for_anybody(self, route: Route) -> Plan:
         """On a route that asks nothing of the request, for a client that nothing singles out."""
@@ -121,7 +122,7 @@ class Planner:
             self.identities.check(rule)
             if compiled := self._compiled(rule, None, None, _ANYBODY.identity):
                 plan.add(compiled, _ANYBODY.identity)
-        return self._controlled(plan)
+        return self.orders.on_the_keys(plan)
 
     def without_callbacks(self, info: RequestInfo, more: Sequence[Rule], only_these: bool) -> Plan:
         """By address, under those rules and list entries that ask nothing of the app."""
@@ -147,7 +148,7 @@ class Planner:
             if identity is None:
                 continue
             both = [tag + identity.removeprefix(PREFLIGHT) for tag in ("", PREFLIGHT)]
-            if rates := self._overridden(rule, identity):
+            if rates := self.orders.rates_for(rule, identity):
                 overridden = self._compiler.compile(rule, rates, 0)
                 keys += [name for each in both for name in overridden.keys_for(each)]
             if callable(rule.limit) and request is None:
@@ -180,7 +181,7 @@ class Planner:
                 continue
             if compiled := self._add_if_it_applies(plan, rule, caller, cost):
                 replaced = replaced or (compiled.replaces_default and as_sent)
-        return self._controlled(plan)
+        return self.orders.on_the_keys(plan)
 
     def _add_if_it_applies(
         self, plan: Plan, rule: Rule, caller: Caller, cost: int | None
@@ -196,49 +197,19 @@ class Planner:
 
     def _listed(self, route: Route, caller: Caller) -> Plan:
         """The safelist, the blocklist, a block, an allow: the first that holds the request."""
-        plan, in_force = Plan(caller), self.in_force
+        plan = Plan(caller)
         for each in self._lists:
             if each in route.lists or each.holds(caller.client, caller.request):
                 plan.listed = each.reason
                 return plan
-        if not in_force.controls:
-            return plan
-        control = in_force.blocks.of_client(caller.client)
-        control = control or in_force.allows.of_client(caller.client)
-        if control is None and in_force.allows.by_key:
-            control = in_force.allows.of_identity(self.identities.by_limiters_key(caller))
-        return plan.decided_by(control) if control else plan
-
-    def _controlled(self, plan: Plan) -> Plan:
-        """Once its keys are known: one of them may be blocked."""
-        in_force = self.in_force
-        if not (in_force.controls or plan.listed):
-            return plan
-        for part in plan.parts:
-            if block := in_force.blocks.of_identity(part.identity):
-                return plan.decided_by(block)
-        if plan.listed:
-            return plan.decided_by(plan.controls[0])
-        overrides = (in_force.override_of(part.rule.name, part.identity) for part in plan.parts)
-        plan.controls = tuple(each for each in overrides if each and each not in self._unfit)
-        return plan
+        return self.orders.on_the_caller(plan)
 
     def _compiled(
         self, rule: Rule, request: Request | None, cost: int | None, identity: str
     ) -> CompiledRule | None:
-        return self._compiler.for_request(rule, request, cost, self._overridden(rule, identity))
-
-    def _overridden(self, rule: Rule, identity: str) -> tuple[Rate, ...]:
-        if (override := self.in_force.override_of(rule.name, identity)) is None:
-            return ()
-        try:
-            self._compiler.check(rule, override.rates)
-        except ConfigError as error:  # A deploy has changed the rule since.
-            if override not in self._unfit:
-                self._unfit.add(override)
-                log.warning("The override %s is ignored: %s", override.id, error)
-            return ()
-        return override.rates
+        return self._compiler.for_request(
+            rule, request, cost, self.orders.rates_for(rule, identity)
+        )
 
     def _charge_of_call(
         self, call: KeyedRule, info: RequestInfo | None, caller: Caller, cost: int | None

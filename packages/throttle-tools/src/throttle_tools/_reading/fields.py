@@ -28,6 +28,10 @@ _LIKE_COMMON = re.compile(r"(?P<day>\d\d)/(?P<month>\w+)/(?P<year>\d{4})[: ](?P<
 _LIKE_CTIME = re.compile(r"\w+ (?P<month>[A-Za-z]+) +(?P<day>\d+) (?P<clock>\S+) (?P<year>\d{4})")
 _NO_PEER = frozenset(["", "-", "unix", "unix:", "@", "None", "<local>", "0.0.0.0"])
 _PRIVATE = [ipaddress.ip_network(each) for each in PRIVATE_NETWORKS if each != "unix"]
+_SAY_WHICH = (
+    "say which field is which, like --format "
+    """'$http_x_forwarded_for $remote_addr - $remote_user [$time_local] "$request" $status'"""
+)
 _LONGEST_PEER = 400
 _LATEST = 1e11
 
@@ -62,16 +66,27 @@ def hosts_in(start: str) -> Sequence[str]:
     """From "host ident user". A site's name, or docker's or syslog's prefix, may stand before."""
     if ":" in start:
         start = _GREPS_PREFIX.sub("", start)
-    words = start.replace(", ", ",").split()
-    if len(words) == 3:
-        return words[0].split(",")
-    if words == ["-", "-"]:
+    if start.endswith("  - - ") or start.strip() == "- -":
         return [""]  # gunicorn, on a unix socket
+    words = start.replace(", ", ",").split()
+    if len(words) == 3 and words[1] == "-":
+        return words[0].split(",")
     if len(words) > 3 and words[-2] == "-":
-        return _one_or_both(words[-4].split(","), words[-3].split(","))
-    if len(words) > 3 and words[1] == "-":
-        return words[:1]  # The user's name has spaces.
-    raise ValueError(start)
+        hosts = _one_or_both(words[-4].split(","), words[-3].split(","))
+    elif len(words) == 3 or (len(words) > 3 and words[1] == "-"):
+        hosts = words[0].split(",")  # There is an ident, or the user's name has spaces.
+    else:
+        raise ValueError(start)
+    if not _has_address(hosts[-1]) and any(map(_has_address, words)):
+        raise Unclear(f"it has an address that is not where the client should be: {_SAY_WHICH}")
+    return hosts
+
+
+def _has_address(word: str) -> bool:
+    text = word[:_LONGEST_PEER]
+    return any(
+        _is_private(each.strip("[]")) is not None for each in (text, text.rpartition(":")[0])
+    )
 
 
 def _one_or_both(first: list[str], second: list[str]) -> list[str]:
@@ -85,11 +100,7 @@ def _one_or_both(first: list[str], second: list[str]) -> list[str]:
     if second == ["-"]:
         return first
     if is_private[0] == is_private[1]:
-        raise Unclear(
-            "it starts with two addresses, and either may be the client: say which is the peer, "
-            "like --format '$http_x_forwarded_for $remote_addr - $remote_user [$time_local] "
-            '"$request" $status\''
-        )
+        raise Unclear(f"it starts with two addresses, and either may be the client: {_SAY_WHICH}")
     return [*first, *second]
 
 

@@ -21,6 +21,8 @@ class Format(NamedTuple):
     """What it writes in place of a method, and the real one; None if that line is no request."""
     escape: str = "%"
     """What stands before the two hex digits of a byte that it has escaped."""
+    encodes_headers: bool = False
+    """As in a URL's query."""
     advice: str = ""
     """The way out, for a line that has no time or no client."""
 

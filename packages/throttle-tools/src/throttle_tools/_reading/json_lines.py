@@ -42,7 +42,7 @@ class JsonParser:
         # Caddy's other loggers repeat a request: when it fails, and at the level of debug.
         logger = str(record.get("logger"))
         is_repeat = logger.startswith("http.") and not logger.startswith("http.log.access")
-        if is_repeat or not isinstance(peer := found["client"], str):
+        if (is_repeat and self.name == "Caddy") or not isinstance(peer := found["client"], str):
             return None
         method, target = request_line(str(found["request"] or "GET /"))
         given = found["headers"] if isinstance(found["headers"], dict) else {}
@@ -55,7 +55,7 @@ class JsonParser:
             listed(peer),
             str(found["method"] or method),
             str(found["path"] or target),
-            int(found["status"] or 200),
+            int(status) if (status := str(found["status"])).isdecimal() and int(status) else 200,
             # Caddy writes REDACTED for a cookie or a credential, which would make all users one.
             {name: str(value) for name, value in lines if value not in (None, "", "-", "REDACTED")},
         )

@@ -3,7 +3,7 @@
 import re
 import shlex
 from functools import lru_cache
-from urllib.parse import quote
+from urllib.parse import quote, unquote_plus
 
 from click import ClickException
 
@@ -15,7 +15,7 @@ from .variables import ISO_TIME, compile_layout, roles_in
 _PREFIX = r'(?:[^"]{0,300}?\s)??'
 _TIME_IN_PREFIX = re.compile(ISO_TIME)
 _STANDS_FOR_THE_PEER = ("http_x_forwarded_for", "http_x_real_ip", "http_cf_connecting_ip")
-_DIRECTIVE = re.compile(r"\Alog_format\s+\S+\s+(?:escape=\w+\s+)?")
+_DIRECTIVE = re.compile(r"\A(?:#.*\s+)*log_format\s+\S+\s+(?:escape=\w+\s+)?")
 _LONGEST_LAYOUT = 5000
 
 NO_REQUEST: Entry = (0, None, "", "", 0, "")
@@ -40,6 +40,8 @@ class TextParser:
         if (found := self._match(line)) is None:
             return None
         time, date, request, status, end = found.group("time", "date", "request", "status", "end")
+        if '" "' in request:
+            return None  # Another field in quotes stands before the request.
         method, target = request_line(request) if request else self._method_and_target(found)
         if method in self._format.methods and not (method := self._format.methods[method] or ""):
             return NO_REQUEST
@@ -76,8 +78,9 @@ class TextParser:
         return stamp
 
     def _named_headers(self, found: re.Match[str]) -> dict[str, str]:
+        decoded = unquote_plus if self._format.encodes_headers else unescaped
         return {
-            name.removeprefix("http_").replace("_", "-"): unescaped(value)
+            name.removeprefix("http_").replace("_", "-"): decoded(value)
             for name in self._headers
             if (value := found[name]) not in ("", "-")
         }
@@ -93,7 +96,7 @@ def of_option(text: str) -> TextParser:
         raise ClickException(f"--format: keep it to {_LONGEST_LAYOUT:,} characters")
     if layout != text.strip() or layout.startswith("'"):
         try:
-            layout = "".join(shlex.split(layout.removesuffix(";")))
+            layout = "".join(shlex.split(layout, comments=True)).removesuffix(";")
         except ValueError as error:
             raise ClickException(f"--format: {error}") from None
     advice = "add $remote_addr to the log"
@@ -115,7 +118,9 @@ def of_w3c_fields(fields: str) -> TextParser:
         raise ClickException("the log's #Fields lack date or time: have the server log both")
     layout = " ".join(f"${_w3c_variable(name)}" for name in names)
     advice = "have the server log the field c-ip"
-    return TextParser(Format("W3C extended", layout, advice=advice), takes_a_prefix=False)
+    return TextParser(
+        Format("W3C extended", layout, encodes_headers=True, advice=advice), takes_a_prefix=False
+    )
 
 
 def _w3c_variable(field: str) -> str:

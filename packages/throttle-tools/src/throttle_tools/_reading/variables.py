@@ -60,10 +60,12 @@ def compile_layout(layout: str, prefix: str) -> re.Pattern[str]:
     pieces, groups = [f"(?P<prefix>{prefix})", _literal(first)], set()
     for name, text, following in zip(names, texts, [*names[1:], ""], strict=False):
         role, pattern = _VARIABLES.get(name) or _Variable(name * name.startswith("http_"))
+        if following in ("request_uri", "uri") and not text and not pattern:
+            pattern = r'[^/\s"]*+'
         if following and not text and not pattern:
             raise ClickException(f"--format: nothing parts ${name} from ${following}: add a space")
         ahead = _literal(text) + _VARIABLES.get(following, _Variable("")).pattern
-        pattern = pattern or _reaching_to(text, ahead, role)
+        pattern = pattern or _reaching_to(text, ahead, role, name)
         pieces.append(f"(?P<{role}>{pattern})" if role and role not in groups else f"(?:{pattern})")
         pieces.append(_literal(text))
         groups.add(role)
@@ -76,23 +78,26 @@ def roles_in(layout: str) -> set[str]:
     return {_VARIABLES[name].role if name in _VARIABLES else name for name in names}
 
 
-def _reaching_to(text: str, ahead: str, role: str) -> str:
+def _reaching_to(text: str, ahead: str, role: str, name: str) -> str:
     if text.startswith('"'):
         # A quote in it is escaped, unless the server is one of the many that do not bother.
         return rf"(?>{_IN_QUOTES}*?(?={ahead}))"
     if text.startswith("${?}"):
         return r"[^?\s]*+"
     if role == "path" and text:  # It is decoded, so it may hold a space.
-        return rf"(?>.*?(?={ahead}))"
+        return rf"(?>.*?(?<!\s)(?={ahead}))"
     if role == "peer" and text[:1] == ":":  # An IPv6 address has colons of its own.
         return r"[^\s|,]{0,100}"
     if role == "request" and text[:1] in ("", " "):
         return r"(?:\S++ \S++ \S++|-)"
     if text[:1] not in ("", " ", "\t"):
         return rf"[^{re.escape(text[0])}]*+"
-    return r"[^\t]*+" if text[:1] == "\t" else r"(?:[^\s,]++|, ?)*+"  # A list has ", " in it.
+    if text[:1] == "\t":
+        return r"[^\t]*+"
+    is_a_list = "forwarded" in name or name.startswith("upstream")
+    return r"(?:[^\s,]++|, ?)*+" if is_a_list else r"\S*+"
 
 
 def _literal(text: str) -> str:
     words = (re.escape(word).replace(re.escape("${?}"), r"\??") for word in re.split(" +", text))
-    return r"\s+".join(words)
+    return r"\s{1,64}".join(words)
