@@ -109,6 +109,21 @@ def test_threads_that_queue_for_a_slow_connection_give_up_in_time(server):
         limiter.close()
 
 
+def test_a_pause_of_the_process_before_it_sends_fails_no_call(server):
+    class Paused(redis.Connection):
+        def send_packed_command(self, command, *others, **options):
+            if b"EVAL" in command[0]:
+                threading.Event().wait(0.3)  # As when a large heap is collected.
+            super().send_packed_command(command, *others, **options)
+
+    with Proxy(server.port, delay=0.005) as proxy:
+        Limiter(store=server.url).hit(RULE, "ann")
+        pool = redis.ConnectionPool(Paused, host="127.0.0.1", port=proxy.port)
+        limiter = Limiter(store=RedisStore(redis.Redis(connection_pool=pool)))
+        assert limiter.hit(RULE, "ann").remaining == 998
+        limiter.close()
+
+
 def test_an_async_call_does_not_wait_behind_a_reply_that_is_on_its_way(server):
     async def overlapping():
         await limiter.ahit(RULE, "ann")

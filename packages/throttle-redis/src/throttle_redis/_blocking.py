@@ -24,26 +24,29 @@ class BlockingDriver:
     def run(self, steps: Steps[Result], *, in_one_timeout: bool = True) -> Result:
         if self._pid != os.getpid():
             self._pools, self._pid = {}, os.getpid()  # Those were the parent's.
-        deadline = monotonic() + self._timeout
+        # Not a fixed deadline, or a pause to collect garbage would fail a call before it was sent.
+        time_left = self._timeout
         step: Call | float = 0.0
         try:
             step = next(steps)
             while True:
                 if isinstance(step, float):
                     sleep(step)
+                    time_left -= step
                     step = next(steps)
                     continue
                 node, packed, commands = step
+                deadline = monotonic() + time_left
                 try:
                     pool = self._pools.get(node) or self._new_pool(node)
-                    link, deadline = pool.take(deadline)
-                    reply = self._exchange(pool, link, packed, commands, deadline)
+                    link, time_left = pool.take(time_left)
+                    deadline = monotonic() + time_left
+                    reply = self._exchange(pool, link, packed, commands, time_left)
                 except Exception as error:
-                    deadline = max(deadline, monotonic() + self._timeout * AFTER_A_TIMEOUT)
+                    time_left = max(deadline - monotonic(), self._timeout * AFTER_A_TIMEOUT)
                     step = steps.throw(blame(error, step))
                 else:
-                    if not in_one_timeout:
-                        deadline = monotonic() + self._timeout
+                    time_left = deadline - monotonic() if in_one_timeout else self._timeout
                     step = steps.send(reply)
         except StopIteration as done:
             result: Result = done.value
@@ -59,18 +62,16 @@ class BlockingDriver:
             pool.close()
 
     def _exchange(
-        self, pool: Pool, link: Link, packed: bytes, commands: int, deadline: float
+        self, pool: Pool, link: Link, packed: bytes, commands: int, time_left: float
     ) -> Any:
+        spent = self._timeout - time_left
         try:
             link.send(packed, commands)
-            reply = link.receive(min(deadline, link.due))
+            reply = link.receive(link.due - spent)
             if isinstance(reply, exceptions.ReadOnlyError):
                 raise reply  # Connect afresh: the name may lead to a new primary by now.
         except BaseException as error:
-            if (
-                isinstance(error, exceptions.TimeoutError)
-                and link.due - deadline > self._timeout / 5
-            ):
+            if isinstance(error, exceptions.TimeoutError) and spent > self._timeout / 5:
                 pool.give_back_once_answered(link)
                 raise hurried(self._timeout) from None
             # Its reply may yet come. And what broke it has most likely broken the idle ones.

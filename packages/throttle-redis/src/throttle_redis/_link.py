@@ -36,9 +36,9 @@ class Link:
             del connection._connect  # A cycle, which would keep the socket open until the GC ran.
 
     def send(self, packed: bytes, commands: int) -> None:
-        self._unread, self.due = commands, monotonic() + self._timeout
-        self._socket.deadline = self.due
+        self._socket.deadline = monotonic() + self._timeout
         self._connection.send_packed_command((packed,), False)
+        self._unread, self.due = commands, monotonic() + self._timeout
 
     def receive(self, deadline: float) -> Any:
         """The last command's reply, which may be an error. After a timeout, it can go on."""

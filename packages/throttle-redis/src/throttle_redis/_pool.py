@@ -14,6 +14,10 @@ from ._steps import for_another_caller, partial_if
 
 _MOST_CONNECTING = 3
 _MOST_EXTRA_TIMEOUTS = 3
+_LOOKS_IN_A_TIMEOUT = 5
+_SHORTEST_WAIT = 0.005
+_PROMPT = 0.02
+"""A server that answers within this share of the timeout is not why callers queue."""
 
 
 class Pool:
@@ -33,23 +37,25 @@ class Pool:
         self._connecting: list[Future[Link]] = []
         """The turn that began each attempt that is under way, oldest first."""
         self._given_back = 0
+        self._prompt_replies = 0
         self._is_closed = False
 
-    def take(self, deadline: float) -> tuple[Link, float]:
-        """A link, and the deadline for its reply."""
+    def take(self, time_left: float) -> tuple[Link, float]:
+        """A link, and the seconds that are left for its reply."""
         while True:
             try:
                 link = self._idle.pop()
             except IndexError:
-                return self._wait(deadline)
+                return self._wait(time_left)
             if link.is_quiet():
-                return link, deadline
+                return link, time_left
             link.close()
 
     def give_back(self, link: Link) -> None:
         with self._lock:
             self._given_back += 1
             while self._waiting:
+                self._prompt_replies += link.due - monotonic() > (1 - _PROMPT) * self._timeout
                 if (turn := self._waiting.popleft()).set_running_or_notify_cancel():
                     return turn.set_result(link)
             if self._is_closed:
@@ -80,30 +86,37 @@ class Pool:
             while True:
                 self._idle.pop().close()
 
-    def _wait(self, deadline: float) -> tuple[Link, float]:
+    def _wait(self, time_left: float) -> tuple[Link, float]:
         turn = Future[Link]()
         with self._lock:
             with suppress(IndexError):
-                return self._idle.pop(), deadline  # It has only just been given back.
+                return self._idle.pop(), time_left  # It has only just been given back.
             self._waiting.append(turn)
             given_back = self._given_back
             if connects := len(self._connecting) < _MOST_CONNECTING:
                 self._connecting.append(turn)
         if connects:
             _start(lambda: self._make_one(turn), lambda: self._connecting.remove(turn))
-        cpu_before = process_time()
-
-        def fair_deadline() -> float:
-            """Where this process's own threads are the queue, load must not pass for an outage."""
-            return deadline + min(process_time() - cpu_before, _MOST_EXTRA_TIMEOUTS * self._timeout)
-
-        while not turn.done() and (left := fair_deadline() - monotonic()) > 0:
-            with suppress(TimeoutError):
-                turn.exception(left)
+        at_the_latest = monotonic() + time_left + _MOST_EXTRA_TIMEOUTS * self._timeout
+        while not turn.done() and time_left > 0 and monotonic() < at_the_latest:
+            time_left -= self._wait_a_little(turn, time_left)
         if turn.cancel():
             late = exceptions.TimeoutError("no connection was free or made in time")
             raise partial_if(self._given_back > given_back, late)
-        return turn.result(), fair_deadline()
+        return turn.result(), time_left
+
+    def _wait_a_little(self, turn: Future[Link], time_left: float) -> float:
+        """The seconds that the server is to blame for: load here must not pass for an outage.
+
+        They leave out this process's own work, and the time by which the thread woke late.
+        """
+        asked = min(self._timeout / _LOOKS_IN_A_TIMEOUT, max(time_left, _SHORTEST_WAIT))
+        began, cpu_before, prompt_before = monotonic(), process_time(), self._prompt_replies
+        with suppress(TimeoutError):
+            turn.exception(asked)
+        if self._prompt_replies > prompt_before:
+            return 0
+        return max(min(monotonic() - began, asked) - (process_time() - cpu_before), 0)
 
     def _make_one(self, attempt: Future[Link]) -> None:
         try:
