@@ -71,14 +71,18 @@ def _bytes_in_process() -> list[list[str]]:
 def _bytes_in_redis() -> list[str]:
     """Every client comes twice, a period apart, so that both windows hold a count."""
     clients, each = CLIENTS[:50_000], {}
+    groups = [clients[first : first + 1000] for first in range(0, len(clients), 1000)]
     with RedisServer() as redis:
         for name, app in _flask_apps(redis.url, "100/minute").items():
             _visit(app, CLIENTS[-1:])
             redis.admin.flushall()
-            before, started = redis.admin.info()["used_memory"], time.monotonic()
-            _visit(app, clients)
-            time.sleep(max(started + 60 - time.monotonic(), 0))
-            _visit(app, clients)
+            before, due = redis.admin.info()["used_memory"], []
+            for group in groups:
+                _visit(app, group)
+                due.append(time.monotonic() + 60)
+            for group, at in zip(groups, due, strict=True):
+                time.sleep(max(at - time.monotonic(), 0))
+                _visit(app, group)
             each[name] = (redis.admin.info()["used_memory"] - before) / len(clients)
     mine = each.pop("throttle")
     return [
@@ -189,6 +193,7 @@ def _flask_apps(store: str, rate: str, ours: Any = None) -> dict[str, Any]:
 
 def _forget(app: Any) -> None:
     """Or Flask-Limiter's expiry thread would run on into the next measurement."""
+    apps.let_threads_end()
     for limiter in app.extensions.get("limiter", ()):
         limiter.reset()
 
