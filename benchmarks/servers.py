@@ -15,7 +15,7 @@ from tests.support.redis_servers import RedisServer
 from . import candidates as apps
 from .tables import print_table
 
-ROUNDS = 5
+ROUNDS = 21
 
 
 def wsgi() -> Any:
@@ -54,7 +54,7 @@ def run(other_core: int) -> None:
 
 
 def _wrk(url: str, core: int) -> float:
-    command = ["taskset", "-c", str(core), program("wrk"), "-t1", "-c32", "-d2s", url]
+    command = ["taskset", "-c", str(core), program("wrk"), "-t1", "-c32", "-d1s", url]
     output = subprocess.check_output(command, text=True)
     rate = re.search(r"Requests/sec:\s+(\S+)", output)
     if rate is None or "Non-2xx" in output:

@@ -61,10 +61,12 @@ class SlidingWindow(Counter):
 
     @classmethod
     def admit(cls, change: Change, state: bytes | None, now: int) -> Admitted | None:
-        """The commonest charge of all needs no counter: a known client with units to spare."""
+        """The commonest charge of all needs no counter: a client with units to spare."""
         period, amount = change.period, change.amount
         start, current, previous, used = _read(state, period, now)
-        if used and (remaining := change.capacity - used - amount) > 0:
+        if not used:
+            start, previous = max(now, start), 0
+        if (remaining := change.capacity - used - amount) > 0:
             return _written(start, period, current + amount, previous), remaining, start + period
         return super().admit(change, state, now)
 

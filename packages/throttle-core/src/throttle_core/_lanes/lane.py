@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._algorithms.ban import Ban
 from .._clients.clients import Client
 from .._config.rule import Rule
 from .._counting.advance import Tally, counter_for
@@ -142,6 +143,9 @@ class _OneRateInMemory(Lane):
 
 
 def _shown(tally: Tally) -> Shown:
+    if len(tally.counters) == 1 and not isinstance(only := tally.counters[0], Ban):
+        remaining, resets_at = only.standing()
+        return only.change, remaining, seconds_until(resets_at, only.now)
     usage = tightest(tally.counters, refused=False)
     return usage.change, usage.remaining, usage.reset
 
