@@ -120,9 +120,7 @@ def test_a_package_imports_what_it_declares_and_no_sibling_but_the_core(package)
     expected = LIBRARIES.get(package, set()) | ({"throttle_core"} - {package})
     imported = {module.partition(".")[0] for module, _ in imports(package)}
     project = tomllib.loads((folder(package) / "pyproject.toml").read_text())["project"]
-    declared = {
-        need.split(">")[0].split("~")[0].replace("-", "_") for need in project["dependencies"]
-    }
+    declared = {re.match(r"[\w-]+", need)[0].replace("-", "_") for need in project["dependencies"]}
     assert imported - sys.stdlib_module_names - BROUGHT.get(package, set()) == declared == expected
 
 
