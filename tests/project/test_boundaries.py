@@ -16,7 +16,9 @@ EXPORTS = {
         MemoryStore Outcome Quota Reason Request RequestInfo Response Rule Store StoreError
         advance bearer everyone header hookimpl make_limiter param wrap
     """,
-    "throttle_core.serving": "HeldBody Inbox Keeper apply_or_undo read_signature wait",
+    "throttle_core.serving": """
+        HeldBody Inbox Keeper PerProcess apply_or_undo choose_timeout read_signature wait
+    """,
     "throttle_core.testing": "FakeClock StoreConformance",
     "throttle_core.views": """
         Asked Extension LimitOptions PlacedLimit Rates Route Rules Site ViewLimit Visit decorate

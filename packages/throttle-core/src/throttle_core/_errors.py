@@ -17,19 +17,28 @@ class StoreError(Exception):
         partial: Whether other keys still work, so that the limiter should go on using the store.
         unsent: Whether the call is certain to have changed nothing, as when no connection could be
             made. The limiter then sends a release of slots again later.
+        full: Whether the store is up, but out of memory or connections. A client can cause that, so
+            by default every rule then counts locally instead of failing open.
     """
 
     waited = 0.0
     partial = False
     unsent = False
+    full = False
 
     def __init__(
-        self, *message: object, waited: float = 0.0, partial: bool = False, unsent: bool = False
+        self,
+        *message: object,
+        waited: float = 0.0,
+        partial: bool = False,
+        unsent: bool = False,
+        full: bool = False,
     ) -> None:
         super().__init__(*message)
         self.waited = waited
         self.partial = partial
         self.unsent = unsent
+        self.full = full
 
 
 def brief(value: object) -> str:
