@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from throttle_core import StoreError
+from throttle_sqlite import SQLiteStore
+
+from ..postgres_store.calls import spending
 from .test_sqlite import RULE, limiter_on, worker
 
 ON_DEMAND = """
@@ -117,3 +121,12 @@ def test_the_wal_file_shrinks_once_a_reader_has_gone(path):
     for key in range(5):
         limiter.hit(RULE, key)
     assert wal.stat().st_size <= 5_000_000
+
+
+def test_a_full_disk_is_reported_as_full(path):
+    store = SQLiteStore(path)
+    store._database.run(lambda db: db.execute("PRAGMA max_page_count = 4"))
+    with pytest.raises(StoreError, match="disk is full") as raised:
+        store.apply(spending(*(f"{number:0100}" for number in range(200))))
+    assert raised.value.full
+    assert store.apply(spending("a")).admitted

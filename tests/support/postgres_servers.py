@@ -122,16 +122,16 @@ def frozen(*pids):
 
 
 @contextmanager
-def pgbouncer(server):
+def pgbouncer(server, *settings, user="postgres"):
     """In transaction mode, with two server connections that it takes in turn. Yields its URL."""
     port = free_port()
     with _make_folder() as name:
         folder = Path(name)
         (folder / "pgbouncer.ini").write_text(
-            f"[databases]\npostgres = host=127.0.0.1 port={server.port} user=postgres\n"
+            f"[databases]\npostgres = host=127.0.0.1 port={server.port} user={user}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = any\npool_mode = transaction\n"
-            "default_pool_size = 2\nserver_round_robin = 1\n"
+            "default_pool_size = 2\nserver_round_robin = 1\n" + "\n".join(settings)
         )
         process = _start([program("pgbouncer"), "pgbouncer.ini"], folder)
         try:

@@ -13,6 +13,7 @@ class Failure(NamedTuple):
 
     message: str
     waited: float = 0.0
+    full: bool = False
 
 
 @dataclass

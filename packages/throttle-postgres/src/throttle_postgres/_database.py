@@ -18,6 +18,12 @@ _ANOTHER_WORKER_WAS_QUICKER = (
     errors.DuplicateObject,
     errors.UniqueViolation,
 )
+_OUT_OF_RESOURCES = "53"  # The class of SQLSTATEs for a lack of disk, memory or connections.
+# libpq gives no SQLSTATE for a refused connection, and PgBouncer gives one for all of its errors.
+_NO_CONNECTION_LEFT = re.compile(
+    "too many (clients|connections)|connection slots are reserved"
+    "|no more connections allowed|query_wait_timeout"
+)
 
 
 class Database:
@@ -27,6 +33,8 @@ class Database:
         self._settings = settings
         self._table = Table(settings.table, settings.timeout)
         self._connection: Connection | None = None
+        self.waits_for_pooler = False
+        """Whether the last login got no reply to a trivial query. Any thread may read this."""
 
     @property
     def is_connected(self) -> bool:
@@ -112,16 +120,25 @@ class Database:
 
     def _run(self, sql: str) -> list[list[str]]:
         if self._connection is None:
+            self.waits_for_pooler = False
             self._connection = Connection(self._settings)
+            # A pooler with no server connection to spare lets a client in, and then says nothing.
+            self.waits_for_pooler = True
+            self._connection.run("SELECT 1")
+            self.waits_for_pooler = False
         return self._connection.run(sql)
 
 
-def explain(error: Exception, settings: Settings) -> Failure:
+def explain(error: Exception, settings: Settings, waits_for_pooler: bool = False) -> Failure:
     """Say in one line what went wrong, and where."""
     where = f"PostgreSQL at {settings.server}"
     if isinstance(error, TimeoutError | errors.ConnectionTimeout | errors.LockNotAvailable):
-        return Failure(f"{where} did not answer within {settings.timeout:g} s", settings.timeout)
-    return Failure(f"{where}: {_summarize(error)}")
+        message = f"{where} did not answer within {settings.timeout:g} s"
+        hint = ": its pooler seems to have no free connection" if waits_for_pooler else ""
+        return Failure(message + hint, settings.timeout, full=waits_for_pooler)
+    cause, code = _summarize(error), getattr(error, "sqlstate", None) or ""
+    is_full = code.startswith(_OUT_OF_RESOURCES) or bool(_NO_CONNECTION_LEFT.search(cause))
+    return Failure(f"{where}: {cause}", full=is_full)
 
 
 def _summarize(error: Exception) -> str:

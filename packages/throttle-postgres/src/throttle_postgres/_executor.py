@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from throttle_core import Outcome
 
-from ._calls import Call, Clear, Draft, Get, KeyCall
+from ._calls import Call, Clear, Draft, Failure, Get, KeyCall
 from ._database import Database, explain
 from ._settings import Settings
 from ._slot_cleanup import SlotCleanup
@@ -57,6 +57,10 @@ class Executor:
             self.run([])
         self._database.disconnect()
 
+    def explain(self, error: Exception) -> Failure:
+        """Describe an error. Any thread may call this."""
+        return explain(error, self._settings, self._database.waits_for_pooler)
+
     def _run_each(self, calls: Iterable[KeyCall], draft: Draft) -> dict[KeyCall, object]:
         results = {}
         for call in calls:
@@ -64,7 +68,7 @@ class Executor:
                 if call.is_wanted:  # Its caller may have left while the locks were waited for.
                     results[call] = call.run(draft)
             except Exception as error:  # One bad batch does not fail the others.
-                call.answer(explain(error, self._settings))
+                call.answer(self.explain(error))
         return results
 
     def _commit(self, results: dict[KeyCall, object], draft: Draft) -> None:
@@ -86,6 +90,6 @@ class Executor:
     def _fail(self, calls: Iterable[Call], error: Exception) -> None:
         # A new connection also finds the new primary, if this server has become a standby.
         self._database.disconnect()
-        failure = explain(error, self._settings)
+        failure = self.explain(error)
         for call in calls:
             call.answer(failure)

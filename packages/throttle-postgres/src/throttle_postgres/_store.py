@@ -10,7 +10,6 @@ from typing import Any, cast
 from throttle_core import Batch, Outcome, StoreError
 
 from ._calls import Apply, Call, Clear, Close, Delete, Failure, Get
-from ._database import explain
 from ._settings import read_settings
 from ._slot_cleanup import Release
 from ._worker import Worker
@@ -156,9 +155,9 @@ class PostgresStore:
     def _collect(self, call: Call) -> Any:
         """An answer that has come counts, even if a blocked event loop let the deadline pass."""
         is_late = call.future.cancel()
-        result = explain(TimeoutError(), self._settings) if is_late else call.future.result()
+        result = self._find_worker().explain(TimeoutError()) if is_late else call.future.result()
         if isinstance(result, Failure):
-            raise StoreError(result.message, waited=result.waited)
+            raise StoreError(result.message, waited=result.waited, full=result.full)
         return result
 
     def _abandon(self, call: Call) -> None:

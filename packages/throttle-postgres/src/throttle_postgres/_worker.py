@@ -29,6 +29,7 @@ class Worker:
         # Only the thread uses these two.
         self._waiting: deque[Call] = deque()
         self._executor = Executor(settings)
+        self.explain = self._executor.explain
 
     @property
     def is_running(self) -> bool:

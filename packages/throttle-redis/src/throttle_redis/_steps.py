@@ -50,6 +50,7 @@ MAX_DEFERRED = 2000
 
 # A refusal inside a script comes back as a plain error, in words that vary by version.
 _ACL_IN_SCRIPT = re.compile(r"ACL failure|user executing the script")
+_FULL = re.compile(r"used memory > 'maxmemory'|max number of clients")
 _NO_LUA = re.compile(r"'struct'|unknown command .?eval", re.IGNORECASE)
 
 
@@ -123,4 +124,5 @@ def store_error(error: Exception, last_step: Call | float, timeout: float) -> St
     message = ": ".join(filter(None, [f"Redis at {node}", hint, str(error)]))
     waited = timeout if isinstance(error, exceptions.TimeoutError) else 0
     unsent = "unsent" in vars(error)
-    return StoreError(message, waited=waited, partial=is_partial(error), unsent=unsent)
+    full = isinstance(error, exceptions.OutOfMemoryError) or bool(_FULL.search(message))
+    return StoreError(message, waited=waited, partial=is_partial(error), unsent=unsent, full=full)

@@ -1,5 +1,6 @@
 """The database file. This is stored format version 1: every later release must open it."""
 
+import errno
 import logging
 import os
 import sqlite3
@@ -21,6 +22,8 @@ _SCHEMA = [
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_FORMAT}",
 ]
+# SHMSIZE is how a full disk shows when the file is being opened.
+_NO_ROOM = {"SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", errno.ENOSPC, errno.EDQUOT}
 _NOT_OURS = "is not a throttle database, and was left as it is: choose another path"
 _MAY_BE_DELETED = "if it is only damaged, delete it, and running workers will make another"
 
@@ -89,9 +92,12 @@ def explain(error: sqlite3.Error | OSError, path: Path) -> StoreError:
         return StoreError(f"{path} cannot be made: create the folder {path.parent} first")
     if primary_code(error) == sqlite3.SQLITE_NOTADB:
         return StoreError(f"{path} {_NOT_OURS}; {_MAY_BE_DELETED}")
-    if primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_IOERR):
+    is_full = not _NO_ROOM.isdisjoint(
+        [getattr(error, "sqlite_errorname", None), getattr(error, "errno", None)]
+    )
+    if not is_full and primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_IOERR):
         return StoreError(f"{path}: {error}; {_MAY_BE_DELETED}")
-    return StoreError(f"{path}: {error}")
+    return StoreError(f"{path}: {error}", full=is_full)
 
 
 def primary_code(error: Exception) -> int:
