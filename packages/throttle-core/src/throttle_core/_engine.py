@@ -62,6 +62,7 @@ class Engine:
         now: int,
         within: LazyDecision | None = None,
         skips_charged: bool = False,
+        will_retry: bool = False,
     ) -> LazyDecision:
         """Charge a request under a policy.
 
@@ -78,7 +79,7 @@ class Engine:
         outcome = self._counting.apply(call.batch) if call.parts else None
         if outcome is not None and (not outcome.admitted or self.store.unsent):
             outcome = run(self.store.recover(outcome))
-        return self.conclude(call, outcome, info, within)
+        return self.conclude(call, outcome, info, within, will_retry)
 
     async def adecide(
         self,
@@ -87,6 +88,7 @@ class Engine:
         now: int,
         within: LazyDecision | None = None,
         skips_charged: bool = False,
+        will_retry: bool = False,
     ) -> LazyDecision:
         """The async version of `decide`. Only the lines that reach the store differ."""
         if self.controls is not None and now not in self.controls.good_for:
@@ -98,7 +100,7 @@ class Engine:
         outcome = await self._counting.aapply(call.batch) if call.parts else None
         if outcome is not None and (not outcome.admitted or self.store.unsent):
             outcome = await arun(self.store.recover(outcome))
-        return self.conclude(call, outcome, info, within)
+        return self.conclude(call, outcome, info, within, will_retry)
 
     def peek(self, policy: Policy, now: int) -> Steps[LazyDecision]:
         """What `decide` would make of a call. It spends nothing and tells no observer."""
@@ -131,6 +133,7 @@ class Engine:
         outcome: DetailedOutcome | None,
         info: RequestInfo | None,
         within: LazyDecision | None,
+        will_retry: bool = False,
     ) -> LazyDecision:
         """`outcome` is None if no rule applies, or if the store was not reached."""
         if outcome is not None:
@@ -145,8 +148,12 @@ class Engine:
             (ledger := within.ensure_ledger()).join(call, within.call)
         decision = (LazyDecision if call.allowed else Refusal)(call, ledger, info, self._renderer)
         if call.needs_follow_up or call.failures or not call.allowed or self.observers:
-            self._follow_up(decision)
+            self._follow_up(decision, will_retry)
         return decision
+
+    def report(self, decision: LazyDecision) -> None:
+        self._log.note(decision)
+        report(decision, self.observers)
 
     def _prepare_joined(
         self,
@@ -167,14 +174,14 @@ class Engine:
         call.is_repeat = bool(ours) and call.allowed and not (call.parts or call.failures)
         return call
 
-    def _follow_up(self, decision: LazyDecision) -> None:
+    def _follow_up(self, decision: LazyDecision, will_retry: bool) -> None:
         """All that a call which only counts, and passes, does not need."""
         call = decision.call
         if not call.is_peek:
             if call.needs_follow_up and call.allowed and call.outcome:
                 decision.ensure_ledger().follow_up(call)
-            self._log.note(decision)
-            report(decision, self.observers)
+            if call.allowed or not will_retry:
+                self.report(decision)
         if not call.allowed:
             call.take_error()  # The other rules have refused the request anyway.
 

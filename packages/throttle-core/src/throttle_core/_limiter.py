@@ -146,6 +146,7 @@ class Limiter:
         *,
         cost: int | None = None,
         within: Decision | None = None,
+        will_retry: bool = False,
         now: float | None = None,
     ) -> Decision:
         """Charge a key or a request to these rules, all or none, whatever their conditions.
@@ -157,6 +158,8 @@ class Limiter:
             cost: The units to spend, instead of the rule's own cost.
             within: The decision that let a request in. The charge joins that request, which is
                 also the default key.
+            will_retry: The caller waits and tries again if it is refused. A refusal then reaches
+                `on_decision`, the monitors and the log only if it is passed to `report`.
             now: The time.
 
         Returns:
@@ -166,7 +169,8 @@ class Limiter:
             ConfigError: There is no such rule, or the rule needs a request and got a bare key.
         """
         policy, joined = self._plan_hit(rule, key, cost, within)
-        return self.engine.decide(policy, policy.request, self._to_milliseconds(now), joined)
+        at = self._to_milliseconds(now)
+        return self.engine.decide(policy, policy.request, at, joined, False, will_retry)
 
     async def ahit(
         self,
@@ -175,11 +179,17 @@ class Limiter:
         *,
         cost: int | None = None,
         within: Decision | None = None,
+        will_retry: bool = False,
         now: float | None = None,
     ) -> Decision:
         """The async version of `hit`."""
         policy, joined = self._plan_hit(rule, key, cost, within)
-        return await self.engine.adecide(policy, policy.request, self._to_milliseconds(now), joined)
+        at = self._to_milliseconds(now)
+        return await self.engine.adecide(policy, policy.request, at, joined, False, will_retry)
+
+    def report(self, decision: Decision) -> None:
+        """Give up after `hit(will_retry=True)`: tell `on_decision`, the monitors and the log."""
+        self.engine.report(check_decision(decision))
 
     def peek(
         self,
