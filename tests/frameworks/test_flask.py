@@ -116,8 +116,7 @@ def test_a_factory_may_limit_one_blueprint_again_and_again():
     add(api := Blueprint("api", __name__), "/a")
     for allowed in 1, 3, 3, 2:
         app = Flask("shop")
-        for rate in f"{allowed}/hour", "9/day":
-            limit(rate)(api)
+        limit(f"{allowed}/hour", name="hourly")(limit("9/day")(api))
         app.register_blueprint(api)
         Throttle(app)
         assert statuses(app, *["/a"] * 4).count(200) == allowed

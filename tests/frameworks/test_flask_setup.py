@@ -9,7 +9,7 @@ import pytest
 from flask.views import View
 from werkzeug.datastructures import Headers
 
-from throttle_core import RequestInfo, Rule
+from throttle_core import ConfigError, RequestInfo, Rule
 from throttle_core.views import find_site
 from throttle_flask import Throttle, _internals, charge, limit, peek
 
@@ -35,7 +35,7 @@ def test_each_app_of_a_factory_keeps_the_limits_that_it_registered():
 
     def create_app(rate):
         app = make_app()
-        limit(rate)(api)
+        limit(rate, name="api")(api)
         app.register_blueprint(api)
         return app
 
@@ -47,8 +47,44 @@ def test_a_module_level_limit_stays_when_a_factory_replaces_its_own():
     api = limit("4/minute")(make_blueprint())
     apps = [make_app(), make_app()]
     for app, rate in zip(apps, ("2/hour", "1000/hour"), strict=True):
-        app.register_blueprint(limit(rate)(api))
+        app.register_blueprint(limit(rate, name="own")(api))
     assert [count_passing(app) for app in apps] == [2, 4]
+
+
+@pytest.mark.parametrize(("added", "passing"), [("99/minute", 4), ("99/hour", 4), ("2/hour", 2)])
+def test_a_module_level_limit_stays_when_only_one_app_adds_another(added, passing, caplog):
+    api, apps = limit("4/minute")(make_blueprint()), [make_app() for _ in range(3)]
+    for app in apps:
+        app.register_blueprint(limit(added)(api) if app is apps[1] else api)
+    assert [count_passing(app) for app in apps] == [4, passing, 4]
+    assert caplog.text.count("give both one name=") == 1
+
+
+@pytest.mark.parametrize(("has_lambda", "most_rules"), [(False, 1), (True, 2)])
+def test_a_factorys_limits_do_not_pile_up(has_lambda, most_rules):
+    api = make_blueprint()
+    for _ in range(5):
+        key = (lambda request: "ann") if has_lambda else None
+        (app := make_app()).register_blueprint(limit("2/minute", key=key)(api))
+        assert count_passing(app) == 2
+    names = [rule.name for rule in find_site(app).rules()]
+    assert names == ["api.home@api", "api.home@api#2"][:most_rules]
+
+
+def test_a_name_on_a_blueprint_and_on_its_parent_and_view_is_charged_once():
+    api, outer, app = flask.Blueprint("api", __name__), flask.Blueprint("v1", __name__), make_app()
+    api.add_url_rule("/", "home", limit("3/minute", name="api")(lambda: "hello"))
+    outer.register_blueprint(limit("3/minute", name="api")(api))
+    app.register_blueprint(limit("3/minute", name="api")(outer))
+    assert count_passing(app) == 3
+
+
+@pytest.mark.parametrize(("options", "passing"), [({"cost": 0}, 4), ({"count_if": callable}, 3)])
+def test_a_blueprints_lighter_charge_does_not_stand_for_the_views(options, passing):
+    api, app = flask.Blueprint("api", __name__), make_app()
+    api.add_url_rule("/", "home", limit("4/minute", name="api")(lambda: "hello"))
+    app.register_blueprint(limit("4/minute", name="api", **options)(api))
+    assert count_passing(app) == passing
 
 
 def test_a_limit_that_is_added_after_registration_works():
@@ -59,36 +95,22 @@ def test_a_limit_that_is_added_after_registration_works():
     assert count_passing(app) == 2
 
 
-@pytest.mark.parametrize("serves_at_once", [False, True])
-@pytest.mark.parametrize(
-    ("of_module", "of_factory", "passing"),
-    [(3, [99, 99, 99], [3, 3, 3]), (99, [2, 2, 2], [2, 2, 2]), (None, [2, 5, 7], [2, 5, 7])],
-)
-def test_a_factory_may_limit_after_registering(of_module, of_factory, passing, serves_at_once):
-    api, apps = make_blueprint(), []
-    if of_module:
-        limit(f"{of_module}/minute")(api)
-    for count in of_factory:
-        apps.append(app := make_app())
-        app.register_blueprint(api)
-        limit(f"{count}/hour")(api)
-        if serves_at_once:
-            assert app.test_client().get("/nowhere").status_code == 404
-    assert [count_passing(app) for app in apps] == passing
-
-
-def test_two_limits_replace_a_lone_one():
+def test_a_limit_that_comes_after_several_apps_is_an_error():
     api, apps = make_blueprint(), [make_app(), make_app()]
-    apps[0].register_blueprint(limit("2/minute")(api))
-    apps[1].register_blueprint(limit("99/hour")(limit("99/minute")(api)))
-    assert [count_passing(app) for app in apps] == [2, 8]
+    for app in apps:
+        app.testing = True
+        app.register_blueprint(api)
+        limit("2/hour")(api)
+    for app in apps * 2:
+        with pytest.raises(ConfigError, match="before register_blueprint"):
+            count_passing(app)
 
 
 def test_helpers_that_share_a_name_cannot_be_called_for_free():
     app, sent = make_app(), []
     first, second = (limit("3/minute", name="sms")(lambda: sent.append(1)) for _ in range(2))
     app.add_url_rule("/", "home", lambda: str([first(), *(second() for _ in range(50))]))
-    assert (app.test_client().get("/").status_code, len(sent)) == (429, 4)
+    assert (app.test_client().get("/").status_code, len(sent)) == (429, 3)
 
 
 @pytest.mark.parametrize("how", ["count_if raises", "passthrough"])

@@ -81,10 +81,16 @@ def test_a_views_limit_must_not_be_named_like_a_site_rule(make_app):
     assert "like one of the site's rules" in app.mistake()
 
 
-def test_two_limits_of_one_name_cannot_both_apply(make_app):
+@pytest.mark.parametrize(
+    "rates", [("1/hour", "2 per 60 minutes; 9/day"), ("1 at once", "2 at once")]
+)
+@pytest.mark.parametrize("is_one_view", [False, True])
+def test_limits_of_one_name_and_period_must_allow_the_same(make_app, rates, is_one_view):
     app = make_app()
-    app.add("/", app.limit("1/hour", name="a"), app.limit("2/hour", name="a"))
-    assert "join their rates" in app.mistake()
+    first, second = app.limit(rates[0], name="a"), app.limit(Rule(rates[1], name="a"))
+    app.add("/", first, *[second] * is_one_view)
+    app.add("/b", second)
+    assert "give them one rate, or each its own name=" in app.mistake()
 
 
 def test_a_param_that_no_url_has(make_app):

@@ -25,11 +25,6 @@ class _Injected:
         self.depends = depends
         self.__name__ = f"Depends({getattr(depends.dependency, '__name__', '...')})"
 
-    @property
-    def written_as(self) -> object:
-        """What the core compares, to tell whether two limits were written alike."""
-        return self.depends.dependency
-
     def __call__(self, request: Request) -> Any:
         return request.raw[_INJECTED][self]
 

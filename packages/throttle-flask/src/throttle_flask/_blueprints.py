@@ -1,18 +1,16 @@
 """A blueprint's limits. They are kept on it, since one that is registered takes no more hooks.
 
-An app factory may limit one module-level blueprint again for each app that it makes. So each app
-keeps the limits that the blueprint had when it was registered, and N limits that are added between
-two registrations replace the last N. A factory may also limit the blueprint after registering it.
-Such late limits go to the app before them, and replace only each other.
+An app factory may limit one module-level blueprint again for each app that it makes. So a limit
+from before the first registration applies in every app, and a later one only in the next app.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from flask import Blueprint, Flask, request_started
 from flask.blueprints import BlueprintSetupState
 
+from throttle_core import ConfigError
 from throttle_core.views import PlacedLimit, Site, ViewLimit
 
 from ._internals import is_registered
@@ -20,55 +18,43 @@ from ._internals import is_registered
 _ATTRIBUTE = "_throttle_limits"
 
 
-@dataclass
-class _Stretch:
-    """The limits that were added between one registration and the next."""
-
-    limits: list[ViewLimit] = field(default_factory=list)
-    is_late: bool = False
-    """The app that was registered just before them has been seen to use them."""
-
-
 class _BlueprintLimits:
     def __init__(self, blueprint: Blueprint, get_site: Callable[[Flask], Site]) -> None:
         self._blueprint, self._get_site = blueprint, get_site
-        self._stretches = [_Stretch(), _Stretch()] if is_registered(blueprint) else [_Stretch()]
-        self._following = WeakKeyDictionary[object, int]()
-        """For each app, the number of the stretch that follows its registration."""
+        self._apps = int(is_registered(blueprint))
+        """How many apps have registered the blueprint."""
+        self._common: list[ViewLimit] = []
+        self._for_next_app: list[ViewLimit] = []
+        self._by_app = WeakKeyDictionary[object, list[ViewLimit]]()
         self._informed = WeakKeyDictionary[Flask, bool]()
         blueprint.deferred_functions.append(self._record_registration)
         request_started.connect(self._inform_site)  # Held weakly, so it goes with the blueprint.
 
     def add(self, limit: ViewLimit) -> None:
-        self._stretches[-1].limits.append(limit)
+        (self._for_next_app if self._apps else self._common).append(limit)
         self._informed.clear()
 
     def find_for(self, app: Flask) -> list[ViewLimit]:
-        following = self._following.get(app, 1)  # It registered the blueprint before any limit.
-        if self._stretches[following] is self._stretches[-1] and self._stretches[-1].limits:
-            self._stretches[-1].is_late = True
-        early: list[ViewLimit] = self._stretches[0].limits
-        late: list[ViewLimit] = []
-        for number, stretch in enumerate(self._stretches[1 : following + 1], 1):
-            if self._is_late(stretch):
-                late = _replace_last(late, stretch.limits)
-            elif number < following:
-                early = _replace_last(early, stretch.limits)
-        return early + late
-
-    def _is_late(self, stretch: _Stretch) -> bool:
-        """The limits after the last registration can only be late, and show what a factory does."""
-        first, last = self._stretches[0].limits, self._stretches[-1].limits
-        is_like_last = len(stretch.limits) == len(last) and all(
-            map(ViewLimit.is_written_like, stretch.limits, last)
-        )
-        return stretch.is_late or (bool(last) and (is_like_last or not first))
+        if self._for_next_app and self._apps > 1:
+            raise ConfigError(
+                f"several apps have the blueprint {self._blueprint.name!r}, and it was given a "
+                "limit after the last of them: call limit(...) before register_blueprint"
+            )
+        self._common += self._for_next_app  # No other app came, so they were for this one.
+        self._for_next_app = []
+        own = self._by_app.get(app, [])
+        kept = [each for each in self._common if not any(_replaces(new, each) for new in own)]
+        if any(each.unnamed for each in kept) and any(each.unnamed for each in own):
+            self._get_site(app).warn(
+                f"The blueprint {self._blueprint.name!r} has a new limit for this app, and keeps "
+                "those that it had in its first app. To replace a limit, give both one name=."
+            )
+        return kept + own
 
     def _record_registration(self, state: BlueprintSetupState) -> None:
-        # One app may register it again at once, under a second name.
-        if self._following.get(state.app) != len(self._stretches) - 1:
-            self._following[state.app] = len(self._stretches)
-            self._stretches.append(_Stretch())
+        self._apps += state.app not in self._by_app  # It may come again, under a second name.
+        self._by_app.setdefault(state.app, []).extend(self._for_next_app)
+        self._for_next_app = []
 
     def _inform_site(self, app: Flask, **_: object) -> None:
         """This raises if the app has no `Throttle`, and sees to a limit that came late."""
@@ -92,5 +78,7 @@ def place_limits(app: Flask, blueprint: Blueprint, name: str) -> Iterator[Placed
         first += limit.unnamed
 
 
-def _replace_last(limits: list[ViewLimit], added: list[ViewLimit]) -> list[ViewLimit]:
-    return [*limits[: max(len(limits) - len(added), 0)], *added]
+def _replaces(new: ViewLimit, old: ViewLimit) -> bool:
+    names = {rule.name for rule in new.templates}
+    has_its_names = not (new.unnamed or old.unnamed) and all(r.name in names for r in old.templates)
+    return has_its_names or new.arguments == old.arguments

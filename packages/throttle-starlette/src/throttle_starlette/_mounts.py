@@ -8,9 +8,9 @@ _LIMITS = "_throttle_mount_limits"
 
 
 def add_mount_limit(mount: object, limit: ViewLimit) -> None:
-    """Mark a mount with a limit. An app factory that runs the same line again adds no second."""
+    """Mark a mount with a limit. An app factory that passes equal arguments again adds none."""
     earlier = get_mount_limits(mount)
-    if not any(limit.is_written_like(each) for each in earlier):
+    if not any(limit.arguments == each.arguments for each in earlier):
         setattr(mount, _LIMITS, [limit, *earlier])
 
 

@@ -1,11 +1,10 @@
 """The arguments of one `limit(...)`, checked where it is written and named where it is used."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import tzinfo
 from typing import Any, TypedDict
 
-from .._clients.key_functions import KeyFunction, KeyWithFallback, Param, everyone, key_option
+from .._clients.key_functions import KeyFunction, KeyWithFallback, everyone, key_option
 from .._config import checks
 from .._config.rates import Duration, bare_number
 from .._config.rule import Rule
@@ -49,17 +48,19 @@ class ViewLimit:
         from_rates: The one of those rules that was made from rates and options, if any.
         unnamed: How many of the rules have no `name=`.
         keeps_per_view: Whether it adds to `per_view` instead of replacing it.
+        arguments: What `limit(...)` was given. A function in it equals only itself.
         stands_alone: Whether it needs a store call of its own, even beside another limit.
     """
 
     stands_alone = False
 
-    def __init__(self, rates_or_rules: Iterable[Rates], options: Mapping[str, Any]) -> None:
+    def __init__(self, rates_or_rules: Sequence[Rates], options: Mapping[str, Any]) -> None:
         """Check the positional arguments and the keywords of `limit(...)`.
 
         Raises:
             ConfigError: A rate or an option cannot be used.
         """
+        self.arguments = [*rates_or_rules], dict(options)
         options = dict(options)
         self.keeps_per_view = checks.flag("keep_per_view", options.pop("keep_per_view", False))
         given = [each for argument in rates_or_rules for each in checks.several(argument)]
@@ -77,7 +78,6 @@ class ViewLimit:
         self.templates = [self.from_rates, *rules] if self.from_rates else rules
         self.unnamed = sum(not rule.parsed.named for rule in self.templates)
         self._named: dict[tuple[str, int], tuple[Rule, ...]] = {}
-        self._definition = [*map(_comparable, [*given, *options, *options.values()])]
 
     def rules(self, name: str, first: int = 1) -> tuple[Rule, ...]:
         """Return its rules. Unnamed ones are called `name`, `name#2` and so on, from `first`."""
@@ -89,10 +89,6 @@ class ViewLimit:
                 for rule in self.templates
             )
         return self._named[name, first]
-
-    def is_written_like(self, other: "ViewLimit") -> bool:
-        """Whether both have the same arguments, as when an app factory runs one line again."""
-        return self._definition == other._definition
 
 
 def _as_one(rates: list[Any]) -> Limit:
@@ -108,16 +104,3 @@ def _as_one(rates: list[Any]) -> Limit:
         return [text for each in found for text in checks.several(each)] or None
 
     return all_rates
-
-
-def _comparable(argument: object) -> object:
-    argument = argument.key if isinstance(argument, KeyWithFallback) else argument
-    argument = getattr(argument, "written_as", argument)
-    if isinstance(argument, Rule):
-        return [_comparable(value) for name, value in vars(argument).items() if name != "parsed"]
-    if isinstance(argument, Param):
-        return argument.__name__
-    if not inspect.isfunction(argument):
-        return argument
-    # Two functions that one factory made differ only in what they have captured.
-    return argument.__code__, argument.__defaults__, argument.__closure__

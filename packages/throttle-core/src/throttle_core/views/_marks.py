@@ -128,7 +128,7 @@ def decorate_class(cls: Any, limit: ViewLimit, decorator: Callable[[View], View]
         raise ConfigError(
             f"{cls.__name__} is not a view class: put the limit on one of its methods"
         )
-    if any(limit.is_written_like(earlier) for earlier in vars(cls).get(_ON_CLASS, ())):
+    if any(limit.arguments == earlier.arguments for earlier in vars(cls).get(_ON_CLASS, ())):
         return
     original = inspect.getattr_static(cls, "as_view")
 

@@ -1,8 +1,10 @@
 """One of a framework's routes."""
 
-from collections.abc import Collection, Sequence
+import inspect
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations, product
 
 from .._config.rule import Rule
 from ._marks import PlacedLimit, find_replacing_rules
@@ -50,6 +52,13 @@ class Route:
         rates = [rule.rates for rule in self.rules()]
         return any(each is None or not all(period for _, period in each) for each in rates)
 
+    def find_twins(self) -> Iterator[tuple[PlacedLimit, PlacedLimit]]:
+        """Yield each pair of its limits that mention one named limit, which is charged once."""
+        own = [placed for placed in self.limits if not self._is_on_helper(placed)]
+        for one, other in permutations([*self.group_limits, *own], 2):
+            if any(_charge_alike(*rules) for rules in product(one.rules, other.rules)):
+                yield one, other
+
     def placeholders(self) -> list[str]:
         """Return the names that `param(...)` can count by on this route."""
         found = [name for path in self.paths for name in find_placeholders(path)]
@@ -62,3 +71,16 @@ class Route:
             and (target.path is None or PathTree(self.paths).fits(target.path))
             for target in rule.parsed.targets
         )
+
+    def _is_on_helper(self, placed: PlacedLimit) -> bool:
+        """Whether it is on another function than a plain view, such as a FastAPI dependency."""
+        view, subject = self.view, placed.subject
+        if hasattr(view, "view_class") or hasattr(view, "cls") or not inspect.isfunction(view):
+            return False
+        return inspect.isfunction(subject) and inspect.unwrap(subject) is not inspect.unwrap(view)
+
+
+def _charge_alike(one: Rule, other: Rule) -> bool:
+    """Whether one rule's charge to a counter can stand for the other's."""
+    options = "name", "cost", "count_if", "dry_run"
+    return all(getattr(one, option) == getattr(other, option) for option in options)

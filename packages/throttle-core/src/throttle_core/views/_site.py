@@ -1,5 +1,6 @@
 """One app's limiter, and what it knows of the app's routes."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
@@ -33,6 +34,7 @@ class Site(ABC):
     Attributes:
         limiter: The app's limiter.
         per_view: The limit for each route that has none of its own, if any.
+        twins: For a named limit, its other mentions on the same route, such as a blueprint's.
         may_warn_of_workers: Whether `note_server` has yet to see a request.
     """
 
@@ -55,6 +57,9 @@ class Site(ABC):
         self._lock = ProcessLock()
         self._routes: Sequence[Route] | None = None
         self._owners: dict[str, PlacedLimit] = {}
+        self._by_period: dict[tuple[str, float], tuple[int, str]] = {}
+        """For a counter's name and period, its fixed limit and the view that first gave it."""
+        self.twins: dict[PlacedLimit, set[PlacedLimit]] = {}
         self._checks_every_request = True
         self._known: dict[PlacedLimit, tuple[Rule, ...]] = {}
         self._unlisted = WeakKeyDictionary[PlacedLimit, tuple[Rule, ...]]()
@@ -169,19 +174,32 @@ class Site(ABC):
                     "rules, and a request would be charged twice: give it another name="
                 )
             owner = placed if rule is template else self._owners.setdefault(rule.name, placed)
-            if not (_is_same_limit(owner, placed) or (not is_listed and _is_rerun(owner, placed))):
+            if not (_is_same_limit(owner, placed) or (not is_listed and _is_on_a_def(placed))):
                 raise ConfigError(
                     f"two limits would both be named {rule.name!r} and share a counter: give each "
                     "a name=, the same one if they should share"
                 )
+            self._check_rates_agree(rule, placed, is_listed)
             self._policies.check(rule)
             self._policies.rule_set.learn(rule, is_own=template is placed.limit.from_rates)
         placed.is_served = True
         return placed.rules
 
+    def _check_rates_agree(self, rule: Rule, placed: PlacedLimit, is_listed: bool) -> None:
+        for units, period in rule.rates or ():
+            first, view = self._by_period.setdefault((rule.name, period), (units, placed.name))
+            # A limit that is built in each request may have the rate of that client's plan.
+            if units != first and (is_listed or view != placed.name):
+                raise ConfigError(
+                    f"the limits named {rule.name!r} share a counter, but {view} allows {first} "
+                    f"and {placed.name} allows {units}: give them one rate, or each its own name="
+                )
+
     def _check_routes(self, routes: list[Route]) -> list[Route]:
-        self._owners, self._known = {}, {}
+        self._owners, self._known, self._by_period, self.twins = {}, {}, {}, {}
         for route in routes:
+            for one, other in route.find_twins():
+                self.twins.setdefault(one, set()).add(other)
             for placed in (*route.group_limits, *route.limits):
                 if placed not in self._known:
                     self._known[placed] = self._register(placed, is_listed=True)
@@ -243,13 +261,12 @@ def find_site(app: object) -> Site | None:
 
 
 def _is_same_limit(one: PlacedLimit, other: PlacedLimit) -> bool:
-    return one.subject == other.subject and one.limit.is_written_like(other.limit)
+    return one.subject == other.subject and one.limit.arguments == other.limit.arguments
 
 
-def _is_rerun(one: PlacedLimit, other: PlacedLimit) -> bool:
-    """Whether one `def` has run twice, as for a function that is defined inside a view."""
-    code = getattr(one.subject, "__code__", None)
-    return code is not None and code is getattr(other.subject, "__code__", None)
+def _is_on_a_def(placed: PlacedLimit) -> bool:
+    """A function inside a view is a new object in each request, so it is known by its name."""
+    return inspect.isroutine(placed.subject) and not placed.name.endswith("<lambda>")
 
 
 def _has_app_callback(options: Iterable[object]) -> bool:

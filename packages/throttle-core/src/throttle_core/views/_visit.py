@@ -39,7 +39,7 @@ class Visit(VisitBase):
 
     per_view_due: Sequence[Rule] = ()
     _may_replace_per_view: Sequence[Rule] = ()
-    _left_out: Sequence[PlacedLimit] = ()
+    _met: frozenset[PlacedLimit] = frozenset()
     _to_await: Sequence[Coroutine[Any, Any, Any]] = ()
 
     @property
@@ -63,11 +63,24 @@ class Visit(VisitBase):
 
     def check(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
         """Charge a view's adjacent limits, all or none, as part of this request."""
-        return self._join(self._plan_check(request, limits), request, limits)
+        limits, twins = self._split_off_twins(limits) if self.site.twins else (limits, ())
+        decision = self._join(self._plan_check(request, limits), request, limits)
+        for twin in twins:
+            if decision.allowed:
+                again = self._join(self._plan_check(request, twin), request, twin, is_twin=True)
+                decision = decision if again.allowed else again
+        return decision
 
     async def acheck(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
         """The async version of `check`."""
-        return await self._ajoin(self._plan_check(request, limits), request, limits)
+        limits, twins = self._split_off_twins(limits) if self.site.twins else (limits, ())
+        decision = await self._ajoin(self._plan_check(request, limits), request, limits)
+        for twin in twins:
+            if decision.allowed:
+                policy = self._plan_check(request, twin)
+                again = await self._ajoin(policy, request, twin, is_twin=True)
+                decision = decision if again.allowed else again
+        return decision
 
     def charge(self, request: Request, rule: Rules, key: Asked, cost: int | None) -> Decision:
         """Do what `Limiter.hit` does, as part of this request."""
@@ -166,27 +179,34 @@ class Visit(VisitBase):
     def _plan_check(self, request: Request, limits: Sequence[PlacedLimit]) -> Policy:
         rules: tuple[Rule, ...] = ()
         for placed in limits:
-            its_rules = self.site.learn(placed)
-            earlier = self._checked.setdefault(its_rules[0].name, placed)
-            if earlier is placed or not self._is_second_mention(placed, earlier):
-                rules += its_rules
+            rules += self.site.learn(placed)
         per_view = None
         if self.per_view_due and not self._find_unreached(limits):
             per_view = PerView(tuple(self.per_view_due), find_replacing_rules(limits))
         return self._engine.policies.for_request(request, False, rules, per_view)
 
-    def _is_second_mention(self, placed: PlacedLimit, earlier: PlacedLimit) -> bool:
+    def _split_off_twins(
+        self, limits: Sequence[PlacedLimit]
+    ) -> tuple[Sequence[PlacedLimit], Sequence[Sequence[PlacedLimit]]]:
         """A named limit that is on both a view and its blueprint or class is charged once.
 
-        It is left out only once, or a helper that shares the name could be called for free.
+        The second mention is still checked, since its key or conditions may differ. It gets a call
+        of its own, which leaves out the counters that the request has been charged.
         """
-        if placed in self._left_out or not earlier.limit.is_written_like(placed.limit):
-            return False
-        self._left_out = [*self._left_out, placed]
-        return True
+        first, twins = [], []
+        for placed in limits:
+            if placed in self._met or self._met.isdisjoint(self.site.twins.get(placed, ())):
+                first.append(placed)
+            else:
+                twins.append([placed])
+            if placed in self.site.twins:
+                self._met |= {placed}
+        return first, twins
 
     def _plan_leaving(self, request: Request, route: Route | None) -> ForgivingPolicy:
-        of_group = route.group_limits if route and not self.has_entered else ()
+        of_group, _ = self._split_off_twins(
+            route.group_limits if route and not self.has_entered else ()
+        )
         policy = self._engine.policies.for_request(
             request,
             with_site_rules=not (self.has_entered or (route and route.exempt)),
@@ -204,25 +224,27 @@ class Visit(VisitBase):
 
     # A view's check or charge joins the site's decision.
 
-    def _join(self, policy: Policy, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
+    def _join(
+        self, policy: Policy, request: Request, limits: Sequence[PlacedLimit], is_twin: bool = False
+    ) -> Decision:
         if self._decision is None and (not self.has_entered or DECISION_KEY in request.raw):
             # Only the lists: the site's rules still wait for all of the app's middleware to run.
             self._decide(self._plan_lists_only(request), request, is_for_site=True)
         if self._decision is not None and not (own := self.decision).allowed:
             return own
-        decision = self._decide(policy, policy.request or request, is_for_site=False)
+        decision = self._decide(policy, policy.request or request, False, is_twin)
         if self.per_view_due:
             self._update_per_view(decision, limits)
         return decision
 
     async def _ajoin(
-        self, policy: Policy, request: Request, limits: Sequence[PlacedLimit]
+        self, policy: Policy, request: Request, limits: Sequence[PlacedLimit], is_twin: bool = False
     ) -> Decision:
         if self._decision is None and (not self.has_entered or DECISION_KEY in request.raw):
             await self._adecide(self._plan_lists_only(request), request, is_for_site=True)
         if self._decision is not None and not (own := self.decision).allowed:
             return own
-        decision = await self._adecide(policy, policy.request or request, is_for_site=False)
+        decision = await self._adecide(policy, policy.request or request, False, is_twin)
         if self.per_view_due:
             self._update_per_view(decision, limits)
         return decision

@@ -11,7 +11,6 @@ from .._policies.policy import ForgivingPolicy, Policy
 from .._results.decision import Decision
 from .._results.lazy_decision import LazyDecision, check_decision
 from ..serving import Keeper, wait
-from ._marks import PlacedLimit
 from ._site import Site
 
 DECISION_KEY, _OWNER_KEY = "throttle.decision", "throttle.adapter"
@@ -34,8 +33,6 @@ class VisitBase(ABC):
         """Start a visit. Nothing is checked yet."""
         self.site = site
         self._engine = site.limiter.engine
-        self._checked: dict[str, PlacedLimit] = {}
-        """The first limit of each name that this request has met."""
 
     @abstractmethod
     def sleep(self, seconds: float) -> None:
@@ -95,11 +92,15 @@ class VisitBase(ABC):
             await self.site.limiter.arelease(decision)
 
     def _decide(
-        self, policy: Policy | ForgivingPolicy, request: RequestInfo, is_for_site: bool
+        self,
+        policy: Policy | ForgivingPolicy,
+        request: RequestInfo,
+        is_for_site: bool,
+        is_twin: bool = False,
     ) -> LazyDecision:
         within = self._find_outer(request) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
-        decision = self._engine.decide(policy, request, now, within, is_for_site)
+        decision = self._engine.decide(policy, request, now, within, is_for_site or is_twin)
         if self._decision is None:
             self._begin(decision, within, is_for_site)
         if decision.call.failures:
@@ -109,11 +110,15 @@ class VisitBase(ABC):
         return decision
 
     async def _adecide(
-        self, policy: Policy | ForgivingPolicy, request: RequestInfo, is_for_site: bool
+        self,
+        policy: Policy | ForgivingPolicy,
+        request: RequestInfo,
+        is_for_site: bool,
+        is_twin: bool = False,
     ) -> LazyDecision:
         within = self._find_outer(request) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
-        decision = await self._engine.adecide(policy, request, now, within, is_for_site)
+        decision = await self._engine.adecide(policy, request, now, within, is_for_site or is_twin)
         if self._decision is None:
             self._begin(decision, within, is_for_site)
         if decision.call.failures:
