@@ -6,6 +6,8 @@ import inspect
 
 from throttle_outbound import WaitTimeout
 
+from ..support.processes import wait_until
+
 
 def on_fake_time(test):
     """Runs an async test on the loop that moves the fake clock instead of sleeping."""
@@ -46,3 +48,9 @@ def refusal(pacer, *key, **options):
 
 def is_free(pacer):
     return refusal(pacer) is None
+
+
+def wait_for_line(pacer, length):
+    """Nothing public tells that a thread has begun to wait."""
+    lines = pacer._gate._lines.get()._lines
+    wait_until(lambda: sum(len(each.waiters) for each in lines.values()) == length, "the line")

@@ -29,6 +29,7 @@ NAMED = {"name": "vendor"}
         (["5/second"], {**NAMED, "ban": "1m"}, r"use pause\(\)"),
         (["5/second"], {**NAMED, "key": str}, r"pass a key to acquire\(\)"),
         (["5/second"], {**NAMED, "path": "/a"}, "path= is for incoming requests"),
+        (["5/second"], NAMED, 'needs store= or limiter=.*store="memory://"'),
         (["5/second"], {**NAMED, "limiter": "memory://"}, "as store="),
         (["5/second"], {**NAMED, "limiter": Limiter(), "store": "memory://"}, "not both"),
     ],
@@ -62,6 +63,11 @@ def test_its_own_limiter_counts_locally_while_the_store_is_down(store):
     store.fail()
     assert is_free(pacer)
     assert refusal(pacer).degraded
+
+
+def test_the_limiters_default_algorithm_is_not_the_pacers():
+    pacer = Pacer("1 per 90s", name="vendor", limiter=Limiter(algorithm="calendar"))
+    assert [is_free(pacer), is_free(pacer)] == [True, False]
 
 
 def test_a_dry_run_holds_nothing_up(make_pacer):

@@ -15,13 +15,7 @@ import pytest
 from throttle_outbound import Pacer, _lines
 
 from ..support.processes import wait_until
-from .helpers import call, is_free, refusal
-
-
-def wait_for_line(pacer, length):
-    """Nothing public tells that a thread has begun to wait."""
-    lines = pacer._gate._find_state().lines._lines
-    wait_until(lambda: sum(len(each.waiters) for each in lines.values()) == length, "the line")
+from .helpers import call, is_free, refusal, wait_for_line
 
 
 @pytest.mark.parametrize("cost", [0, 1, 400])
@@ -197,7 +191,7 @@ with paced:
     with paced:
         waiter = threading.Thread(target=paced(int))
         waiter.start()
-        while not pacer._gate._find_state().lines._lines:
+        while not pacer._gate._lines.get()._lines:
             time.sleep(0.01)
         left, has_left = os.pipe()
         child = os.fork()

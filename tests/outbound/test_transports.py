@@ -1,13 +1,17 @@
-"""httpx, sync and async, and requests, against a vendor on loopback."""
+"""httpx and httpx2, sync and async, and requests, against a vendor on loopback."""
 
 import asyncio
+import copy
 import gc
+import pickle
 from contextlib import contextmanager
 from email.utils import formatdate
+from importlib import import_module
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import httpx
+import httpx2
 import pytest
 import requests
 from urllib3 import Retry
@@ -15,6 +19,7 @@ from urllib3 import Retry
 from throttle_core import ConfigError
 from throttle_outbound import WaitTimeout
 from throttle_outbound.httpx import AsyncTransport, Transport
+from throttle_outbound.requests import Adapter
 
 from ..support.loops import until
 from ..support.processes import wait_until
@@ -23,15 +28,17 @@ from .vendor import open_client
 
 NOW = 1_800_000_000
 NOT_GZIP = "/?Content-Encoding=gzip&Content-Length=50000"
-FAILURES = (httpx.HTTPError, requests.RequestException)
+FAILURES = (httpx.HTTPError, httpx2.HTTPError, requests.RequestException)
 
 
 @contextmanager
 def open_calls(library, pacer, url):
     """The same few calls in each library's words."""
-    if library == "httpx-async":
-        transport = AsyncTransport(pacer, timeout=0)
-        client = httpx.AsyncClient(transport=transport, follow_redirects=True, base_url=url)
+    name, _, is_async = library.partition("-")
+    module = import_module(name)
+    if is_async:
+        transport = import_module(f"throttle_outbound.{name}").AsyncTransport(pacer, timeout=0)
+        client = module.AsyncClient(transport=transport, follow_redirects=True, base_url=url)
 
         async def read_one(response):
             async for _ in response.aiter_bytes():
@@ -60,11 +67,11 @@ def open_calls(library, pacer, url):
             close=lambda response: response.close(),
             wait_until=lambda condition: wait_until(condition, "the release"),
         )
-        if library == "httpx":
+        if library != "requests":
             calls.stream = lambda path: client.send(
                 client.build_request("GET", url + path), stream=True
             )
-            calls.read, calls.read_one = httpx.Response.read, lambda each: next(each.iter_bytes())
+            calls.read, calls.read_one = module.Response.read, lambda each: next(each.iter_bytes())
         yield calls
 
 
@@ -73,7 +80,7 @@ def pacer(make_pacer):
     return make_pacer("1000/hour; 1 at once")
 
 
-@pytest.fixture(params=["httpx", "httpx-async", "requests"])
+@pytest.fixture(params=["httpx", "httpx-async", "httpx2", "httpx2-async", "requests"])
 def library(request):
     return request.param
 
@@ -158,7 +165,7 @@ def test_a_stream_keeps_its_slot_while_its_reader_waits_for_the_vendor(
 ):
     time = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr("throttle_outbound._holds.time", time)
-    monkeypatch.setattr("throttle_outbound.httpx.time", time)
+    monkeypatch.setattr("throttle_outbound._transports.time", time)
     pacer = make_pacer("1 at once", lease=0.06)
 
     def answer_slowly():
@@ -220,9 +227,45 @@ def test_a_date_pauses_too(calls, pacer):
         (429, {}, None),
         (200, {"Retry-After": "7"}, None),
         (500, {"Retry-After": "7"}, None),
+        (403, {"Retry-After": "7"}, 7),
+        (403, {"X-RateLimit-Remaining": "5", "X-RateLimit-Reset": "7"}, None),
+        (429, {"retry-after-ms": "2500", "Retry-After": "9"}, 3),
+        (429, {"retry-after-ms": "soon", "Retry-After": "9"}, 9),
+        (429, {"Retry-After": "9", "RateLimit": '"day";r=0;t=500'}, 9),
+        (429, {"Retry-After": "soon", "RateLimit": '"day";r=0;t=500'}, 500),
+        *(
+            (status, {f"{prefix}-Remaining": "0", f"{prefix}-Reset": reset}, 40)
+            for status, prefix, reset in [
+                (200, "RateLimit", "40"),
+                (200, "x-ratelimit", " 39.5 "),
+                (403, "X-RateLimit", str(NOW + 40)),
+                (429, "X-Rate-Limit", str((NOW + 40) * 1000)),
+                (200, "X-RateLimit", "2027-01-15T08:00:40Z"),
+                (200, "X-RateLimit", formatdate(NOW + 40, usegmt=True)),
+            ]
+        ),
+        *(
+            (200, {"X-RateLimit-Remaining": left, "X-RateLimit-Reset": reset, **more}, pause)
+            for left, reset, more, pause in [
+                ("0.0", "40", {}, 40),
+                ("0, 1999", "1, 90000", {}, 1),
+                ("0", str(NOW - 80), {"Date": formatdate(NOW - 100)}, 20),
+                ("0", str(NOW + 90_000), {}, 3600),
+                ("0", str(NOW - 1), {}, None),
+                ("0", "40", {"Age": "5"}, None),
+                ("0", "soon", {}, None),
+                ("", "40", {}, None),
+                ("-1", "40", {}, None),
+            ]
+        ),
+        (200, {"RateLimit": "limit=100, remaining=0, reset=17"}, 17),
+        (200, {"RateLimit": "limit=100, remaining=1, reset=17"}, None),
+        (200, {"RateLimit": '"a";r=0;t=17, "b"; t=30; r=0, "c";r=9;t=900'}, 30),
+        (200, {"RateLimit": '"a;r=0;t=9,";r=5;t=17'}, None),
+        (200, {"RateLimit": '"at once";r=0'}, None),
     ],
 )
-def test_what_retry_after_means(pacer, status, headers, pause):
+def test_which_responses_ask_for_a_pause(pacer, status, headers, pause):
     inner = httpx.MockTransport(lambda request: httpx.Response(status, headers=headers))
     response = Transport(pacer, inner).handle_request(httpx.Request("GET", "http://vendor.test"))
     assert response.status_code == status
@@ -244,3 +287,26 @@ def test_retries_that_would_go_round_the_pacer_are_refused_when_they_are_set(pac
         adapter.max_retries = 0
         assert session.get(vendor.url + "/?status=429&Retry-After=1").status_code == 429
     assert len(vendor.arrivals) == 1
+
+
+def test_the_other_librarys_transport_names_the_right_one(pacer, vendor):
+    with pytest.raises(ConfigError, match=r"transport of throttle_outbound\.httpx2"):
+        httpx2.Client(transport=Transport(pacer)).get(vendor.url)
+    assert vendor.arrivals == []
+
+
+def test_the_adapter_takes_the_pools_options_but_no_retries(pacer):
+    adapter = Adapter(pacer, pool_maxsize=50, pool_block=True)
+    assert adapter.poolmanager.connection_pool_kw == {"maxsize": 50, "block": True}
+    with pytest.raises(ConfigError, match="not paced"):
+        Adapter(pacer, max_retries=3)
+
+
+def test_a_copy_of_a_session_shares_its_pacer(make_pacer, vendor):
+    with open_client("requests", make_pacer("2/hour"), timeout=0) as session:
+        with copy.deepcopy(session) as twin:
+            assert session.get(vendor.url).text == twin.get(vendor.url).text == "hello"
+            with pytest.raises(WaitTimeout):
+                twin.get(vendor.url)
+        with pytest.raises(TypeError, match="pacer 'vendor' cannot be pickled"):
+            pickle.dumps(session)

@@ -7,10 +7,12 @@ from collections import Counter
 
 import pytest
 
-from throttle_core import Rule
-from throttle_outbound import WaitTimeout
+from throttle_core import Limiter, Rule
+from throttle_monitor import top
+from throttle_outbound import Pacer, WaitTimeout
 from throttle_outbound._waiters import TaskWaiter
 
+from ..support.processes import wait_until
 from .helpers import call, now, on_fake_time, refusal
 
 
@@ -219,6 +221,31 @@ def test_a_limiter_that_fails_open_or_is_off_lets_calls_go(make_pacer, store):
     pacer.limiter.enabled = True
     store.fail()
     assert [refusal(pacer), refusal(pacer)] == [None, None]
+
+
+@on_fake_time
+async def test_a_call_is_reported_once_and_as_a_refusal_only_if_it_times_out(clock):
+    seen = []
+    limiter = Limiter(clock=clock.__call__, on_decision=lambda each: seen.append(each.allowed))
+    pacer = Pacer("1/minute", name="vendor", limiter=limiter)
+    assert await gather(call(pacer), call(pacer)) == [0, 60]
+    assert seen == [True, True]
+    await gather(call(pacer), call(pacer, timeout=5), call(pacer, timeout=90))
+    assert sorted(seen[2:]) == [False, False, True]
+
+
+@pytest.mark.slow
+def test_top_shows_a_call_that_waited_as_one_request(clock):
+    limiter = Limiter(store="memory://", clock=clock, monitor="top")
+    pacer = Pacer("1/second", name="vendor", limiter=limiter)
+    for _ in range(3):
+        pacer.acquire()(int)()
+    refusal(pacer)
+
+    def read_counts():
+        return [(row.requests, row.refused) for row in top(limiter, rule="vendor")]
+
+    wait_until(lambda: read_counts() == [(4, 1)], "the monitor to publish")
 
 
 def test_a_timeout_names_its_cause_and_can_cross_processes(make_pacer):

@@ -11,11 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
+import httpx2
 import requests
 
 from throttle_core import Limiter
 from throttle_outbound import Pacer
 from throttle_outbound.httpx import AsyncTransport, Transport
+from throttle_outbound.httpx2 import Transport as Transport2
 from throttle_outbound.requests import Adapter
 
 
@@ -134,6 +136,8 @@ def work(library, url, store, rates, *, callers, calls, start=0.0, **options):
 def open_client(library, pacer, **options):
     if library == "httpx":
         return httpx.Client(transport=Transport(pacer, **options), follow_redirects=True)
+    if library == "httpx2":
+        return httpx2.Client(transport=Transport2(pacer, **options), follow_redirects=True)
     session = requests.Session()
     session.trust_env = False
     session.mount("http://", Adapter(pacer, **options))

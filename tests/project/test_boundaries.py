@@ -46,6 +46,7 @@ EXPORTS = {
     "throttle_tools": "",
     "throttle_outbound": "Pacer WaitTimeout",
     "throttle_outbound.httpx": "AsyncTransport Transport",
+    "throttle_outbound.httpx2": "AsyncTransport Transport",
     "throttle_outbound.requests": "Adapter",
     "throttle_monitor": "Row top",
 }
@@ -62,7 +63,7 @@ LIBRARIES = {
 }
 # What a framework brings with it, or an extra does.
 BROUGHT = {
-    "throttle_outbound": {"httpx", "requests", "urllib3"},
+    "throttle_outbound": {"httpx", "httpx2", "requests", "urllib3"},
     "throttle_flask": {"werkzeug"},
     "throttle_starlette": {"anyio"},
     "throttle_fastapi": {"starlette"},

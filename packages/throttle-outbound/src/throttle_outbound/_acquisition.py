@@ -1,25 +1,29 @@
 """What `Pacer.acquire` returns: a context manager, sync and async, and a decorator."""
 
+import asyncio
 import inspect
-import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial, wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from throttle_core import Decision, Limiter
+from throttle_core.serving import PerProcess
 
+from ._errors import WaitTimeout
 from ._holds import Hold, Renewer
-from ._lines import Lines
+from ._lines import Lines, identify
 from ._rules import Key, PacerRules
-from ._waiters import TaskWaiter, ThreadWaiter
+from ._waiters import TaskWaiter, ThreadWaiter, Waiter
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
-class ProcessState(NamedTuple):
-    lines: Lines
-    renewer: Renewer
+_blocks: ContextVar[tuple[tuple[object, Hold], ...]] = ContextVar("blocks", default=())
+"""The blocks that this context has entered: whose slots each one took, and its hold."""
 
 
 class Gate:
@@ -27,48 +31,75 @@ class Gate:
 
     def __init__(self, limiter: Limiter, rules: PacerRules) -> None:
         self._limiter, self._rules = limiter, rules
-        self._by_pid: dict[int, ProcessState] = {}
+        # Pacers that agree in these share their slots.
+        self._identity = limiter.options["store"], limiter.options["namespace"], rules.name
+        # A forked child starts afresh, since it has none of its parent's waiters or threads.
+        self._lines = PerProcess(lambda: Lines(rules.name, lambda: limiter.clock()))
+        self._renewer = PerProcess(lambda: Renewer(limiter))
 
     def take(self, key: Key, cost: int | None, timeout: float) -> Hold:
         """Wait for a turn. The caller must release what this returns."""
-        lines, waiter = self._find_state().lines, ThreadWaiter(timeout)
+        waiter = ThreadWaiter(timeout, self._find_own_holds(key), self._limiter.clock)
         rules = self._rules.for_call(key, cost)
-        with lines.join(key, waiter):
+        with self._join(key, waiter) as lines:
             while True:
                 may_attempt = lines.may_attempt(key, waiter)
-                decision = self._limiter.hit(rules) if may_attempt else None
+                decision = self._limiter.hit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)
                 waiter.sleep(lines.plan_sleep(key, waiter, decision))
+                self._advance_fake_clock(waiter)
 
     async def atake(self, key: Key, cost: int | None, timeout: float) -> Hold:  # noqa: ASYNC109
         """The async version of `take`."""
-        lines, waiter = self._find_state().lines, TaskWaiter(timeout)
+        waiter = TaskWaiter(timeout, self._find_own_holds(key), self._limiter.clock)
         rules = self._rules.for_call(key, cost)
-        with lines.join(key, waiter):
+        with self._join(key, waiter) as lines:
             while True:
                 may_attempt = lines.may_attempt(key, waiter)
-                decision = await self._limiter.ahit(rules) if may_attempt else None
+                decision = await self._limiter.ahit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)
                 await waiter.sleep(lines.plan_sleep(key, waiter, decision))
+                self._advance_fake_clock(waiter)
+
+    def enter_block(self, key: Key, hold: Hold) -> Hold:
+        """Note that the caller cannot release this slot while it waits for another.
+
+        That is not so of a streamed response, which another thread or task may be reading.
+        """
+        if hold.decision.lease is not None:
+            hold.caller = _find_caller()
+            still_open = [(whose, each) for whose, each in _blocks.get() if each.caller]
+            _blocks.set((*still_open, ((self._identity, identify(key)), hold)))
+        return hold
 
     def wake(self, key: Key) -> None:
-        self._find_state().lines.wake_first(key)
+        self._lines.get().wake_first(key)
+
+    @contextmanager
+    def _join(self, key: Key, waiter: Waiter) -> Iterator[Lines]:
+        try:
+            with self._lines.get().join(key, waiter):
+                yield self._lines.get()
+        except WaitTimeout as error:
+            self._limiter.report(error.decision)
+            raise
+
+    def _find_own_holds(self, key: Key) -> list[Hold]:
+        """A task inherits the context of the block that started it, but not that block's slot."""
+        ours, caller = (self._identity, identify(key)), _find_caller()
+        return [hold for whose, hold in _blocks.get() if whose == ours and hold.caller is caller]
+
+    def _advance_fake_clock(self, waiter: Waiter) -> None:
+        if (until := waiter.advance_to) is not None:
+            self._renewer.get().advance_clock(until)
 
     def _hold(self, key: Key, decision: Decision) -> Hold:
-        renewer = self._find_state().renewer
+        renewer = self._renewer.get()
         hold = Hold(renewer, decision, partial(self.wake, key))
         renewer.keep(hold)
         return hold
-
-    def _find_state(self) -> ProcessState:
-        """A forked child starts afresh, since it has none of its parent's waiters or threads."""
-        if (state := self._by_pid.get(pid := os.getpid())) is None:
-            limiter = self._limiter
-            state = ProcessState(Lines(self._rules.name, lambda: limiter.clock()), Renewer(limiter))
-            state = self._by_pid.setdefault(pid, state)
-        return state
 
 
 class Acquisition:
@@ -81,26 +112,26 @@ class Acquisition:
         # The transports call these two as well, since their slots outlast any block.
         self._take = partial(gate.take, key, cost, timeout)
         self._atake = partial(gate.atake, key, cost, timeout)
-        # Blocks that share this object have one key, so any of them may release any of the slots.
+        self._enter = partial(gate.enter_block, key)
         self._holds: list[Hold] = []
 
     def __enter__(self) -> Decision:
         """Wait for a turn, and return the decision that gave it."""
-        self._holds.append(hold := self._take())
+        self._holds.append(hold := self._enter(self._take()))
         return hold.decision
 
     def __exit__(self, *exception: object) -> None:
         """Release the call's slot."""
-        self._holds.pop().release()
+        self._pop_hold().release()
 
     async def __aenter__(self) -> Decision:
         """The async version of `__enter__`."""
-        self._holds.append(hold := await self._atake())
+        self._holds.append(hold := self._enter(await self._atake()))
         return hold.decision
 
     async def __aexit__(self, *exception: object) -> None:
         """The async version of `__exit__`."""
-        await self._holds.pop().arelease()
+        await self._pop_hold().arelease()
 
     def __call__(self, function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
         """Make each call of a sync or async function wait for a turn, and hold a slot meanwhile.
@@ -116,7 +147,7 @@ class Acquisition:
 
         @wraps(function)
         def paced(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-            hold = self._take()
+            hold = self._enter(self._take())
             try:
                 return function(*args, **kwargs)
             finally:
@@ -124,10 +155,26 @@ class Acquisition:
 
         @wraps(function)
         async def apaced(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Any:
-            hold = await self._atake()
+            hold = self._enter(await self._atake())
             try:
                 return await cast(Any, function(*args, **kwargs))
             finally:
                 await hold.arelease()
 
         return cast(Any, apaced) if any(map(inspect.iscoroutinefunction, bodies)) else paced
+
+    def _pop_hold(self) -> Hold:
+        """The caller's latest. A generator may end in another thread, and then any slot will do."""
+        caller = _find_caller()
+        while True:
+            hold = max(self._holds[::-1], key=lambda each: each.caller is caller)
+            with suppress(ValueError):  # Another thread has just taken it.
+                self._holds.remove(hold)
+                return hold
+
+
+def _find_caller() -> object:
+    with suppress(RuntimeError):  # No event loop is running.
+        if task := asyncio.current_task():
+            return task
+    return threading.current_thread()

@@ -4,7 +4,7 @@ from throttle_core import Decision
 
 
 class WaitTimeout(TimeoutError):
-    """A call cannot go within its timeout, or a control blocks its key. Nothing was spent.
+    """A call cannot go within its timeout, or would wait for ever. Nothing was spent.
 
     Attributes:
         decision: The refusal that held the call up. If the call was in line behind others, this

@@ -3,12 +3,13 @@
 import atexit
 import logging
 import os
+import queue
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from threading import Lock, Thread
+from typing import Any
 
 from throttle_core import Decision, Limiter
 
@@ -23,12 +24,14 @@ class Hold:
         decision: What let the call through.
         renewed_at: When the lease of its slots began, by `time.monotonic`.
         idle_since: A transport sets this while nobody is reading the call's response.
+        caller: The task or thread that is inside the call's block or function, until that ends.
     """
 
     def __init__(self, renewer: "Renewer", decision: Decision, wake: Callable[[], None]) -> None:
         self.decision = decision
         self.renewed_at = time.monotonic()
         self.idle_since: float | None = None
+        self.caller: object = None
         self._renewer, self._wake = renewer, wake
 
     def release(self) -> None:
@@ -52,6 +55,7 @@ class Hold:
         self._renewer.abandon(self)
 
     def _begin_release(self) -> bool:
+        self.caller = None
         if self._renewer.pid != os.getpid():
             return False  # A forked child has inherited the block, but the slot is the parent's.
         if isinstance(sys.exception(), GeneratorExit):
@@ -71,10 +75,11 @@ class Renewer:
     def __init__(self, limiter: Limiter) -> None:
         self.limiter = limiter
         self.pid = os.getpid()
-        self._abandoned = SimpleQueue[Hold]()
+        # These are looked up only now, because gevent may have patched them since the import.
+        self._abandoned: queue.SimpleQueue[Hold] = queue.SimpleQueue()
         self._holds: set[Hold] = set()
-        self._lock = Lock()
-        self._thread: Thread | None = None
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
 
     def keep(self, hold: Hold) -> None:
         """Renew a call's slots until it is released."""
@@ -84,7 +89,7 @@ class Renewer:
             self._holds.add(hold)
             if self._thread is None or not self._thread.is_alive():
                 tick = min(lease / _RENEWALS_PER_LEASE / 2, _LONGEST_TICK)
-                self._thread = Thread(
+                self._thread = threading.Thread(
                     target=self._run, args=[tick], name="throttle-outbound", daemon=True
                 )
                 # Python 3.12 starts no thread during exit. A last call then goes unrenewed.
@@ -99,6 +104,16 @@ class Renewer:
         if hold in self._holds:
             self._abandoned.put(hold)
 
+    def advance_clock(self, until: float) -> None:
+        """Move a fake clock, in steps that let no slot's lease run out."""
+        clock: Any = self.limiter.clock
+        while (seconds := round(until - clock(), 3)) > 0:
+            holds = self._holds.copy()
+            leases = filter(None, (hold.decision.lease for hold in holds))
+            clock.advance(min([seconds, *(lease / _RENEWALS_PER_LEASE for lease in leases)]))
+            for hold in holds:
+                self.limiter.renew(hold.decision)
+
     def _release_all(self) -> None:
         """A script that ends with a response open must not keep other workers out for a lease."""
         for hold in self._holds.copy():
@@ -106,7 +121,7 @@ class Renewer:
 
     def _run(self, tick: float) -> None:
         while True:
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 self._abandoned.get(timeout=tick).release()
             with self._lock:
                 if not self._holds:

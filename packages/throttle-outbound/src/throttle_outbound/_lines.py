@@ -4,12 +4,12 @@ A process keeps one line for each key. Only the first waiter makes attempts, so 
 in order, and a thousand of them ask no more of the store than one does.
 """
 
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from threading import RLock
 
 from throttle_core import Decision, Reason
 
@@ -24,6 +24,8 @@ _RECHECK = 1.0
 _STALLED_AFTER = 3.0
 """A first waiter that has been silent for this long is on a loop that is not running."""
 _UNTIL_WOKEN = 3600.0
+_FAKE_POLL = 0.001
+"""How long a poll really takes on a fake clock. Whoever holds the slot works in real time."""
 
 
 @dataclass(slots=True)
@@ -36,6 +38,8 @@ class _Line:
     heard_at: float = field(default_factory=time.monotonic)
     is_mixed: bool = False
     """Its waiters are not all threads, nor all tasks of one loop."""
+    nested: set[Waiter] = field(default_factory=set)
+    """The waiters that hold slots already, and will keep those for as long as they wait."""
 
     @property
     def first(self) -> Waiter:
@@ -48,7 +52,7 @@ class Lines:
     def __init__(self, name: str, clock: Callable[[], float]) -> None:
         self._name, self._clock = name, clock
         # It is reentrant because the garbage collector may end an abandoned task at any point.
-        self._lock = RLock()
+        self._lock = threading.RLock()
         self._lines: dict[tuple[str, ...], _Line] = {}
 
     @contextmanager
@@ -81,11 +85,16 @@ class Lines:
         """The seconds to sleep, after a refused attempt or, with None, behind another waiter.
 
         Raises:
-            WaitTimeout: The waiter cannot be served in time, or its key is blocked.
+            WaitTimeout: The waiter cannot be served in time, or ever.
             ValueError: The cost can never fit.
         """
         with self._lock:
             line = self._enter(key, waiter)
+            latest = line.refusal if refusal is None else refusal
+            if latest is not None and _is_deadlocked(line, latest):
+                if waiter in line.nested:
+                    return self._plan_deadlock(key, waiter, latest)
+                next(iter(line.nested)).wake()
             if refusal is None:
                 return self._plan_behind(line, waiter)
             return self._plan_retry(line, waiter, refusal)
@@ -93,7 +102,7 @@ class Lines:
     def wake_first(self, key: Key) -> None:
         """Have the first waiter try again now, because something has changed in this process."""
         with self._lock:
-            if line := self._lines.get(_identify(key)):
+            if line := self._lines.get(identify(key)):
                 line.first.wake()
 
     def _plan_behind(self, line: _Line, waiter: Waiter) -> float:
@@ -114,11 +123,27 @@ class Lines:
         line.refusal, line.opens_at, line.heard_at = refusal, now + known_wait, time.monotonic()
         # Waiters that cannot last that long are told now. Short waits are too frequent for a walk
         # through a long line, and those waiters will soon wake by themselves.
-        if known_wait > _POLL:
+        if known_wait > _POLL or waiter.has_fake_clock:
             for each in list(line.waiters):
                 if each.find_time_left() <= known_wait:
                     each.wake()
-        return min(known_wait if is_known else _POLL, _RECHECK, waiter.find_time_left())
+        wait = min(known_wait if is_known else _POLL, waiter.find_time_left())
+        if waiter.has_fake_clock:
+            waiter.advance_to = now + wait
+            return 0.0 if is_known else _FAKE_POLL
+        return min(wait, _RECHECK)
+
+    def _plan_deadlock(self, key: Key, waiter: Waiter, refusal: Decision) -> float:
+        if waiter.loop and not waiter.has_had_grace and waiter.find_time_left() > _POLL:
+            # The block may be in an async generator that was dropped, which the loop will close.
+            waiter.has_had_grace = True
+            return _POLL
+        self._leave(key, waiter)  # Now, or a second waiter might give up as well.
+        raise build_timeout(
+            f"pacer {self._name!r}: this call would wait for its own slot, because it is inside "
+            "an acquire() of the same pacer; acquire once, in the block or in the client",
+            refusal,
+        )
 
     def _check_time(self, waiter: Waiter, refusal: Decision, known_wait: float) -> None:
         if waiter.find_time_left() <= max(known_wait, 0.0):
@@ -131,18 +156,21 @@ class Lines:
             raise build_timeout(message, refusal)
 
     def _enter(self, key: Key, waiter: Waiter) -> _Line:
-        if (line := self._lines.get(identity := _identify(key))) is None:
+        if (line := self._lines.get(identity := identify(key))) is None:
             line = self._lines[identity] = _Line()
         line.waiters[waiter] = None
+        if waiter.holds:
+            line.nested.add(waiter)
         line.is_mixed |= waiter.loop is not line.first.loop
         return line
 
     def _leave(self, key: Key, waiter: Waiter) -> None:
-        line = self._lines.get(identity := _identify(key))
+        line = self._lines.get(identity := identify(key))
         if line is None or waiter not in line.waiters:
             return
         was_first = line.first is waiter
         del line.waiters[waiter]
+        line.nested.discard(waiter)
         if not line.waiters:
             del self._lines[identity]
         elif was_first:
@@ -152,11 +180,22 @@ class Lines:
 
 def _knows_its_wait(refusal: Decision) -> bool:
     """For want of a slot or of a store, the limiter says "one second", which is only a guess."""
-    lacks_slot = any(not quota.period and not quota.remaining for quota in refusal.quotas)
-    is_guess = lacks_slot or refusal.reason is Reason.STORE_ERROR
+    is_guess = _list_full_limits(refusal) or refusal.reason is Reason.STORE_ERROR
     return not is_guess or (refusal.retry_after or 0) > 1
 
 
-def _identify(key: Key) -> tuple[str, ...]:
+def _is_deadlocked(line: _Line, refusal: Decision) -> bool:
+    """Whether the waiters themselves hold every slot, so that one of them has to give up."""
+    held = sum(hold.caller is not None for waiter in line.nested for hold in waiter.holds)
+    return held > 0 and any(held >= limit for limit in _list_full_limits(refusal))
+
+
+def _list_full_limits(refusal: Decision) -> list[int]:
+    """The concurrency limits that had no slot for the call."""
+    enforced = (quota for quota in refusal.quotas if not quota.dry_run)
+    return [quota.limit for quota in enforced if not quota.period and not quota.remaining]
+
+
+def identify(key: Key) -> tuple[str, ...]:
     """The limiter counts 42, "42" and ("42",) as one key, so they share a line too."""
     return tuple(map(str, key if isinstance(key, tuple) else (key,)))

@@ -1,7 +1,7 @@
 """The pacer: the calls that apps make."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import NoReturn, Self, Unpack
 
 from throttle_core import ConfigError, Limiter, Rule, Store
 
@@ -18,7 +18,7 @@ class Pacer:
     Pacers that have the same name and store share their counts and pauses, in any process.
 
     Examples:
-        >>> vendor = Pacer("50/second; 8 at once", name="vendor")
+        >>> vendor = Pacer("50/second; 8 at once", name="vendor", store="memory://")
         >>> with vendor.acquire(timeout=30) as decision:
         ...     decision.remaining
         49
@@ -39,9 +39,9 @@ class Pacer:
                 is charged to all of them or to none. They count by the sliding log, unless they
                 name or imply another algorithm.
             name: Names the counters of the rates, and the pause. Rates need it.
-            limiter: The limiter to count with. By default the pacer makes its own, which paces
-                each process separately while the store is down.
-            store: The store of that limiter, or its URL. The default counts in this process alone.
+            limiter: The limiter to count with. Give this or `store`.
+            store: The store that the workers share, or its URL. "memory://" counts in this process
+                alone. While the store is down, each process is paced separately.
             **rule_options: Arguments of `Rule` for the rates, such as `burst` or `lease`.
 
         Raises:
@@ -49,7 +49,11 @@ class Pacer:
         """
         self._rules = PacerRules(rates_or_rules, name, rule_options)
         if limiter is None:
-            store = "memory://" if store is None else store
+            if store is None:
+                raise ConfigError(
+                    "a Pacer needs store= or limiter=: give every worker the same store, like "
+                    'store="redis://cache/0", or pass store="memory://" to pace one process alone'
+                )
             limiter = Limiter(store=store, algorithm="sliding-log", on_store_error="local")
         elif not isinstance(limiter, Limiter):
             raise ConfigError("limiter= takes a Limiter; pass a store or its URL as store=")
@@ -57,6 +61,19 @@ class Pacer:
             raise ConfigError("pass limiter= or store=, not both: a limiter has its own store")
         self._limiter = limiter
         self._gate = Gate(limiter, self._rules)
+
+    def __copy__(self, memo: object = None) -> Self:
+        """A copy of a session or a client must wait in the same line, so it shares the pacer."""
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> NoReturn:
+        """Raise `TypeError`, since waiters and connections belong to one process."""
+        raise TypeError(
+            f"pacer {self._rules.name!r} cannot be pickled, nor can a session that uses it: make "
+            "them in each process, with the same name= and store="
+        )
 
     @property
     def limiter(self) -> Limiter:
@@ -82,8 +99,9 @@ class Pacer:
             The context manager and decorator. The waiting starts when that is entered or called.
 
         Raises:
-            WaitTimeout: On entry, if the wait exceeds `timeout` or a control blocks the key. This
-                is raised as soon as it is known, and nothing is spent.
+            WaitTimeout: On entry, if the wait exceeds `timeout`, a control blocks the key, or the
+                call would wait for the slot of a block that it is inside. This is raised as soon
+                as it is known, and nothing is spent.
             ValueError: The cost can never fit.
         """
         if callable(key):

@@ -73,7 +73,13 @@ class PacerRules:
             raise ConfigError("two of a Pacer's rules have one name: give each its own name=")
         self.name = min(names) if name is None else Rule("1/second", name=name).name
         self.pause = Rule(
-            10**12, 1, name=f"{self.name}:pause", cost=0, ban="1s", on_store_error="local"
+            10**12,
+            1,
+            name=f"{self.name}:pause",
+            cost=0,
+            ban="1s",
+            algorithm="sliding-log",
+            on_store_error="local",
         )
         enforced = [rule for rule in self._rates if not rule.dry_run]
         self.largest_cost = min(

@@ -9,7 +9,8 @@ from urllib3 import Retry
 
 from throttle_core import ConfigError
 
-from ._durations import Duration, read_retry_after
+from ._durations import Duration, read_timeout
+from ._headers import read_pause
 from ._holds import Hold
 from ._pacer import Pacer
 
@@ -19,24 +20,27 @@ __all__ = ["Adapter"]
 class Adapter(HTTPAdapter):
     """Acquires for every request, redirects included, and holds a slot until its response closes.
 
-    A 429 or 503 with `Retry-After` pauses the pacer, for at most an hour, and is returned as it is.
+    A response that asks for a wait pauses the pacer, for at most an hour, and is returned as it is.
     The adapter takes no `max_retries`, which would not be paced: retry around the session's call.
 
     Examples:
+        >>> vendor = Pacer("50/second", name="vendor", store="redis://cache/0")
         >>> session = requests.Session()
-        >>> session.mount("https://api.example.com/", Adapter(Pacer("50/second", name="vendor")))
+        >>> session.mount("https://api.example.com/", Adapter(vendor))
     """
 
-    def __init__(self, pacer: Pacer, *, timeout: Duration | None = None) -> None:
+    __attrs__ = [*HTTPAdapter.__attrs__, "_pacer", "_timeout"]  # noqa: RUF012  What a copy keeps.
+
+    def __init__(self, pacer: Pacer, *, timeout: Duration | None = None, **options: Any) -> None:
         """Make an adapter to mount on a session.
 
         Args:
             pacer: The pacer. Requests use its default key and cost.
             timeout: The longest wait for a turn. A request's own timeout starts after the wait.
+            **options: `HTTPAdapter`'s `pool_connections`, `pool_maxsize` and `pool_block`.
         """
-        super().__init__()
-        self._pacer = pacer
-        self._acquisition = pacer.acquire(timeout=timeout)
+        super().__init__(**options)
+        self._pacer, self._timeout = pacer, read_timeout(timeout)
 
     @property
     def max_retries(self) -> Retry:
@@ -59,11 +63,11 @@ class Adapter(HTTPAdapter):
         Raises:
             WaitTimeout: There was no turn within the timeout, and nothing was sent.
         """
-        hold, response = self._acquisition._take(), None
+        hold, response = self._pacer.acquire(timeout=self._timeout)._take(), None
         try:
             response = super().send(request, stream, *args, **kwargs)
             now = self._pacer.limiter.clock()
-            self._pacer.pause(read_retry_after(response.status_code, response.headers, now))
+            self._pacer.pause(read_pause(response.status_code, response.headers, now))
             _release_with_connection(response.raw, hold)
             if not stream and not response.is_redirect:
                 # The session would read the body next, but does not close one that fails to decode.
