@@ -8,20 +8,20 @@ from throttle_monitor import _recorder
 
 
 class Turns:
-    """Stands in for the publishing threads' sleep, so that a test says when 2 s have passed."""
+    """Stands in for the publishing threads' wait, so that a test says when 2 s have passed."""
 
     def __init__(self):
         self._changed = threading.Condition()
         self._before = set(threading.enumerate())
         self._asleep = set()
 
-    def sleep(self, seconds):
-        assert seconds == 2
+    def wait(self):
         with self._changed:
             self._asleep.add(me := threading.current_thread())
             self._changed.notify_all()
             if me not in self._before:
                 self._changed.wait_for(lambda: me not in self._asleep)
+        return me in self._before  # The thread of an earlier test ends.
 
     def list_threads(self):
         return [t for t in set(threading.enumerate()) - self._before if t.name == "throttle-top"]
@@ -45,7 +45,8 @@ class Turns:
 @pytest.fixture
 def publish(monkeypatch):
     turns = Turns()
-    monkeypatch.setattr(_recorder, "sleep", turns.sleep)
+    monkeypatch.setattr(_recorder.Recorder, "_wait_for_turn", turns.wait)
+    monkeypatch.setattr(_recorder.Recorder, "_finish", lambda *_: None)
     return turns
 
 

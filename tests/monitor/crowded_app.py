@@ -1,4 +1,4 @@
-"""What `at_scale.py` runs under real servers. The limiter's options come as JSON in $OPTIONS."""
+"""What the tests run under real servers. The limiter's options come as JSON in $OPTIONS."""
 
 import json
 import os
@@ -13,8 +13,7 @@ limiter = Limiter(
         Rule("15/day", name="search", path="/search"),
         Rule("9999/day", name="pages", path="/pages"),
     ],
-    monitor="top",
-    **json.loads(os.environ["OPTIONS"]),
+    **{"monitor": "top", **json.loads(os.environ["OPTIONS"])},
 )
 PAGES = next(rule for rule in limiter.rules if rule.name == "pages")
 

@@ -171,7 +171,7 @@ def test_a_thread_that_cannot_start_fails_no_request_and_is_tried_again(
     assert counts(limiter)[A] == 1
 
 
-def test_a_store_that_hangs_does_not_delay_the_exit():
+def test_a_store_that_hangs_does_not_prevent_the_exit():
     source = """
         import threading
         from throttle_core import Limiter, MemoryStore
@@ -183,41 +183,50 @@ def test_a_store_that_hangs_does_not_delay_the_exit():
                 threading.Event().wait()
 
         is_hanging, _recorder.PUBLISH_EVERY = threading.Event(), 0.01
+        _recorder.LONGEST_EXIT = 0.01
         Limiter(limit="9/hour", store=Hangs(), monitor="top").hit("default", "203.0.113.9")
         print(is_hanging.wait(30))
     """
     assert run_python(source) == ["True"]
 
 
-def test_a_child_publishes_its_own_counts_and_not_its_parents(tmp_path):
+def test_a_store_that_is_down_is_asked_once_at_the_exit():
     source = """
-        import os, sys, threading, time
+        from throttle_core import Limiter, MemoryStore, StoreError
+        from throttle_monitor import _recorder
+
+        class Down(MemoryStore):
+            def get(self, keys, now):
+                print("asked")
+                raise StoreError("timed out")
+
+        _recorder.PUBLISH_EVERY = _recorder.LONGEST_EXIT = 3600
+        Limiter(limit="9/hour", store=Down(), monitor="top").hit("default", "203.0.113.9")
+    """
+    assert run_python(source) == ["asked"]
+
+
+def test_each_process_publishes_its_own_counts_as_it_ends(tmp_path):
+    source = """
+        import multiprocessing, os, sys
         from throttle_core import Limiter
-        from throttle_monitor import _recorder, top
+        from throttle_monitor import _recorder
 
         def hit(times):
             for _ in range(times):
                 limiter.hit("default", "203.0.113.9")
 
-        def publish():
-            has_forked.set()
-            for thread in threading.enumerate():
-                if thread.name == "throttle-top":
-                    thread.join()
-
-        has_forked = threading.Event()
-        _recorder.sleep = lambda seconds: has_forked.wait()
+        _recorder.PUBLISH_EVERY = _recorder.LONGEST_EXIT = 3600
         limiter = Limiter(limit="999/hour", store=sys.argv[1], monitor="top")
         hit(100)
-        for _ in range(2):
-            if os.fork() == 0:
-                has_forked = threading.Event()
-                hit(10)
-                publish()
-                os._exit(0)
-            os.wait()
-        hit(1)
-        publish()
-        print(top(limiter)[0].requests)
+        if os.fork() == 0:
+            sys.exit(hit(20))
+        os.wait()
+        child = multiprocessing.get_context("fork").Process(target=hit, args=[3])
+        child.start()
+        child.join()
     """
-    assert run_python(source, f"sqlite:///{tmp_path}/limits.db") == ["121"]
+    run_python(source, store := f"sqlite:///{tmp_path}/limits.db?timeout=30")
+    reader = Limiter(store=store)
+    assert counts(reader) == {A: 123}
+    reader.close()

@@ -33,6 +33,10 @@ def read_prometheus(namespace, registry=REGISTRY):
     }
 
 
+def drop_zeros(series):
+    return {labels: value for labels, value in series.items() if value}
+
+
 @pytest.fixture(scope="session")
 def read_opentelemetry():
     def read(namespace):
@@ -71,14 +75,14 @@ def test_decisions_outages_and_dry_runs(monitored):
         limit="2/hour", rules=trial, safelist="/health", blocklist=B, store=store
     )
     send(limiter, A)
-    assert read() == {("decisions", "default", "ok"): 1, ("degraded",): 0}
+    assert drop_zeros(read()) == {("decisions", "default", "ok"): 1}
     send(limiter, A, 2)
     send(limiter, B)
     limiter.peek("default", A)
     store.fail()
     send(limiter, light(0), 3)
     send(limiter, A, 1, "/health")
-    assert read() == {
+    assert drop_zeros(read()) == {
         ("decisions", "default", "ok"): 2,
         ("decisions", "default", "limited"): 1,
         ("decisions", "", "blocked"): 1,
@@ -91,9 +95,57 @@ def test_decisions_outages_and_dry_runs(monitored):
 
 def test_no_client_can_choose_a_label(monitored):
     limiter, read = monitored(rules=Rule("9/hour", name="api", key=header("key"), show_key=True))
+    before = read()
     for number in range(50):
         send(limiter, light(number), 1, f"/{number}", key=str(number))
-    assert read() == {("decisions", "api", "ok"): 50, ("degraded",): 0}
+    assert read() == before | {("decisions", "api", "ok"): 50}
+
+
+def test_the_limiters_series_start_at_zero_before_any_request(monitored):
+    rules = [Rule("1/hour", name="login", ban="1h"), Rule("1/hour", name="trial", dry_run=True)]
+    _, read = monitored(limit="9/hour", rules=rules)
+    expected = [
+        *[("decisions", "", r) for r in ("blocked", "safelisted", "store_error", "unlimited")],
+        *[("decisions", "default", reason) for reason in ("ok", "limited")],
+        *[("decisions", "login", reason) for reason in ("ok", "limited", "banned")],
+        ("would_refuse", "trial"),
+        ("degraded",),
+    ]
+    assert read() == dict.fromkeys(expected, 0)
+
+
+def test_the_series_of_views_start_at_zero_before_the_views_are_called(monitored):
+    limiter, read = monitored()
+    Throttle(app := flask.Flask(__name__), limiter=limiter, per_view="9/hour")
+    limiter.hit(Rule("1/hour", name="job"), "at start-up")
+    app.get("/", endpoint="home")(lambda: "ok")
+    app.get("/login", endpoint="login")(limit("1/hour", name="login")(lambda: "ok"))
+    app.get("/new", endpoint="new")(limit("1/hour", name="trial", dry_run=True)(lambda: "ok"))
+    app.test_client().get("/")
+    series = read()
+    assert series["decisions", "login", "limited"] == series["would_refuse", "trial"] == 0
+    assert series["decisions", "job", "limited"] == 0
+
+
+def test_series_start_at_zero_under_a_provider_that_is_set_after_the_limiter():
+    program = """
+from opentelemetry import metrics
+from opentelemetry.sdk.metrics import MeterProvider, export
+from throttle_core import Limiter
+limiter = Limiter(limit="9/hour", monitor="opentelemetry")
+metrics.set_meter_provider(MeterProvider([reader := export.InMemoryMetricReader()]))
+limiter.hit("default", "203.0.113.9")
+print(reader.get_metrics_data().to_json())
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert '"throttle.degraded"' in output
+    assert '"limited"' in output
+
+
+def test_an_app_loads_before_the_folder_for_workers_exists(tmp_path):
+    env = {**os.environ, "PROMETHEUS_MULTIPROC_DIR": str(tmp_path / "later")}
+    program = "import throttle_core; throttle_core.Limiter(limit='9/hour', monitor='prometheus')"
+    assert subprocess.run([sys.executable, "-c", program], env=env).returncode == 0
 
 
 def test_limiters_share_a_process(monitored, caplog):
@@ -123,7 +175,6 @@ from throttle_core import Limiter
 from tests.support.stores import FlakyStore
 
 limiter = Limiter(limit="3/hour", store=(store := FlakyStore()), monitor="prometheus")
-assert os.listdir(os.environ["PROMETHEUS_MULTIPROC_DIR"]) == []
 limiter.hit("default", "198.51.100.7")
 for is_down in False, True, False:
     if os.fork() == 0:
@@ -140,7 +191,7 @@ def test_multiprocess_totals_are_right_after_workers_are_killed(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", KILLED_WORKERS], cwd=ROOT, env=env)
     assert [*map(int, output.split())] == [-signal.SIGKILL] * 3
     MultiProcessCollector(registry := CollectorRegistry(), str(tmp_path))
-    assert read_prometheus("throttle", registry) == {
+    assert drop_zeros(read_prometheus("throttle", registry)) == {
         ("decisions", "default", "ok"): 7,
         ("decisions", "default", "limited"): 4,
         ("decisions", "", "store_error"): 5,
@@ -167,11 +218,10 @@ def test_a_sites_check_and_a_views_check_are_two(worker, publish):
         app.test_client().get("/", headers={"X-Tenant": "acme"}, environ_base={"REMOTE_ADDR": A})
     publish()
     assert rows(limiter) == [("api", "acme", A, 2, 1, None), ("default", A, A, 2, 0, None)]
-    assert read_prometheus(limiter.options["namespace"]) == {
+    assert drop_zeros(read_prometheus(limiter.options["namespace"])) == {
         ("decisions", "default", "ok"): 2,
         ("decisions", "api", "ok"): 1,
         ("decisions", "api", "limited"): 1,
-        ("degraded",): 0,
     }
 
 

@@ -1,19 +1,18 @@
 """The entry point that opens this package's monitors.
 
-Opening any store URL loads this module too, so a metrics library is imported only when it is named.
+Opening any store URL loads this module too, so a monitor is imported only when it is named.
 """
 
 from collections.abc import Callable
 
 from throttle_core import ConfigError, Decision, Limiter, hookimpl
 
-from ._metrics import MetricsMonitor
-from ._recorder import TopMonitor
-
 
 @hookimpl
 def throttle_open_monitor(name: str, limiter: Limiter) -> Callable[[Decision], None] | None:
     if name == "top":
+        from ._recorder import TopMonitor
+
         return TopMonitor(limiter).record
     try:
         if name == "prometheus":
@@ -26,4 +25,6 @@ def throttle_open_monitor(name: str, limiter: Limiter) -> Callable[[Decision], N
         raise ConfigError(
             f"monitor={name!r} lacks its library ({error}): install throttle-monitor[{name}]"
         ) from None
-    return MetricsMonitor(limiter.options["namespace"].strip(), open_counter).record
+    from ._metrics import MetricsMonitor
+
+    return MetricsMonitor(limiter, open_counter).record

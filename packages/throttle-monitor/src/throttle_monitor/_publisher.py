@@ -26,13 +26,14 @@ class Publisher:
 
     Attributes:
         unsent: For each minute, the counts that the store has not been sent yet.
+        is_failing: Whether the last attempt to publish failed.
     """
 
     def __init__(self, limiter: Limiter) -> None:
         self._limiter = limiter
         self.unsent: dict[int, Summary] = {}
         self._pages: dict[int, Page] = {}
-        self._is_failing = False
+        self.is_failing = False
 
     def publish(self, summaries: dict[int, Summary]) -> None:
         """Send these counts, and any that are left from before. It raises nothing."""
@@ -45,11 +46,11 @@ class Publisher:
             for minute in sorted(self.unsent, reverse=True):
                 self._send(minute, _find_expiry(minute) - now)
         except Exception as error:
-            if not self._is_failing:
+            if not self.is_failing:
                 _log.warning('The monitor "top" cannot publish, and will keep trying: %s', error)
-            self._is_failing = True
+            self.is_failing = True
         else:
-            self._is_failing = False
+            self.is_failing = False
 
     def _send(self, minute: int, ttl: float) -> None:
         page = self._pages.get(minute)

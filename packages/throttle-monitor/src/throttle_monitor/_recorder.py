@@ -1,17 +1,19 @@
 """The monitor "top": counting on the request's thread, and publishing on a thread of its own."""
 
+import threading
 from contextvars import Context
-from os import getpid
-from threading import Lock, Thread
-from time import sleep
+from multiprocessing.util import Finalize
 
 from throttle_core import Decision, Limiter, Quota, Reason
+from throttle_core.serving import PerProcess
 
 from ._format import LONGEST_CLIENT, LONGEST_RULE, shorten
 from ._publisher import Publisher
 from ._summary import Summary, Tally
 
 PUBLISH_EVERY = 2.0
+LONGEST_EXIT = 5.0
+"""A store's own timeout usually ends the wait sooner."""
 _MOST_MINUTES = 16
 
 
@@ -19,18 +21,13 @@ class TopMonitor:
     """Gives each process a recorder of its own, so that a fork inherits no count and no lock."""
 
     def __init__(self, limiter: Limiter) -> None:
-        self._limiter = limiter
-        self._by_process: dict[int, Recorder] = {}
+        self._recorder = PerProcess(lambda: Recorder(limiter))
 
     def record(self, decision: Decision) -> None:
-        # A server that forks in C runs no hook of Python's, so only the id can tell.
-        pid = getpid()
-        if pid not in self._by_process:
-            self._by_process.setdefault(pid, Recorder(self._limiter))
         if quotas := decision.quotas:
-            self._by_process[pid].count(decision, quotas)
+            self._recorder.get().count(decision, quotas)
         elif not decision.allowed and decision.reason is Reason.BLOCKED:
-            self._by_process[pid].count_blocked(decision)
+            self._recorder.get().count_blocked(decision)
 
 
 class Recorder:
@@ -42,9 +39,11 @@ class Recorder:
     def __init__(self, limiter: Limiter) -> None:
         self._limiter = limiter
         self._publisher = Publisher(limiter)
-        self._lock = Lock()
+        # These are looked up now, since gevent may have patched `threading` after our import.
+        self._lock, self._is_exiting = threading.Lock(), threading.Event()
         self._summaries: dict[int, Summary] = {}
-        self._has_thread = False
+        self._exit_hook: Finalize[None] | None = None
+        """It is set for as long as the thread runs."""
 
     def count(self, decision: Decision, quotas: tuple[Quota, ...]) -> None:
         """Count one request for each rule and client, however many rates the rule has."""
@@ -87,20 +86,33 @@ class Recorder:
         if len(self._summaries) >= _MOST_MINUTES:  # The store hangs, or the clock is racing.
             del self._summaries[next(iter(self._summaries))]
         summary = self._summaries[minute] = Summary()
-        if not self._has_thread:
-            # It is a daemon, so that the process never waits for the store in order to exit.
-            thread = Thread(target=self._keep_publishing, name="throttle-top", daemon=True)
+        if self._exit_hook is None:
+            # It is a daemon, so that a store that hangs cannot keep the process alive.
+            thread = threading.Thread(target=self._run, name="throttle-top", daemon=True)
             # From Python 3.14 a thread may inherit the context, which holds the current request.
             Context().run(thread.start)
-            self._has_thread = True
+            # Unlike `atexit`, this also runs in a worker that `multiprocessing` has forked.
+            self._exit_hook = Finalize(None, self._finish, (thread,), exitpriority=0)
         return summary
 
-    def _keep_publishing(self) -> None:
+    def _finish(self, thread: threading.Thread) -> None:
+        self._is_exiting.set()
+        thread.join(LONGEST_EXIT)
+
+    def _wait_for_turn(self) -> bool:
+        """Return whether this turn is the last, because the process is exiting."""
+        return self._is_exiting.wait(PUBLISH_EVERY)
+
+    def _run(self) -> None:
         while True:
-            sleep(PUBLISH_EVERY)
+            is_last = self._wait_for_turn()
             with self._lock:
                 summaries, self._summaries = self._summaries, {}
-                if not (summaries or self._publisher.unsent):
-                    self._has_thread = False
+                if self._exit_hook and not (summaries or self._publisher.unsent):
+                    self._exit_hook.cancel()
+                    self._exit_hook = None
                     return
             self._publisher.publish(summaries)
+            # An exit that has just waited for a store that is down does not wait for it again.
+            if is_last or (self._is_exiting.is_set() and self._publisher.is_failing):
+                return
