@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 from throttle_tools._reading.fields import path_and_query
 from throttle_tools._reading.logs import Logs
+from throttle_tools._reading.sorting import sort_by_time
 
 START = 1772442000  # 2 March 2026, 09:00 UTC
 CLIENT = "203.0.113.9"
@@ -16,8 +17,8 @@ def read(*lines, layout=None, fields=()):
     """The requests in the order of replay, with their times as seconds after `START`."""
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "access.log")).write_text("\n".join(lines) + "\n", "utf-8")
-        with Logs([str(file)], layout, fields) as logs:
-            requests = [_describe(*entry) for _, entry in logs]
+        logs = Logs([str(file)], layout, fields)
+        requests = [_describe(*entry) for entry in sort_by_time(logs)]
     (formats,) = logs.formats().values()
     return SimpleNamespace(
         requests=requests,

@@ -8,6 +8,7 @@ import pytest
 
 from throttle_tools._reading import logs as reading
 from throttle_tools._reading.fields import path_and_query
+from throttle_tools._reading.sorting import sort_by_time
 
 LOGS = Path(__file__).parent / "logs"
 COMMON = "Common or Combined Log Format"
@@ -80,8 +81,8 @@ def test_what_real_programs_wrote(replay, name, wrapping):
 
 @pytest.mark.parametrize("name", [n for n in REAL if "/auth" in (LOGS / f"{n}.log").read_text()])
 def test_odd_paths_and_peers_as_real_programs_wrote_them(name):
-    with reading.Logs([str(LOGS / f"{name}.log")], None, ()) as logs:
-        peers = {path_and_query(target)[0]: peer for _, (_, peer, _, target, _, _) in logs}
+    logs = reading.Logs([str(LOGS / f"{name}.log")], None, ())
+    peers = {path_and_query(target)[0]: peer for _, peer, _, target, _, _ in logs}
     assert [peers[path] for path in ("/a b/é", '/a"b', "/a%20b?c/d", "/auth")] == ["127.0.0.9"] * 4
     assert (peers.get("/a6", "::1").strip("[]"), peers.get("/aunix")) == ("::1", None)
 
@@ -233,14 +234,13 @@ def test_a_client_cannot_write_another_clients_line_into_its_own(replay):
         '{{"ts": 1, "request": {{"remote_ip": "{}", "headers": {{"a": "{}"}}}}}}',
     ],
 )
-def test_memory_is_bounded_in_bytes(tmp_path, monkeypatch, line):
-    monkeypatch.setattr(reading, "_MOST_BYTES_HELD", 500_000)
+def test_memory_is_bounded_in_bytes(tmp_path, line):
     (log := tmp_path / "long.log").write_text(f"{line.format(A, 'x' * 8000)}\n" * 1000)
     tracemalloc.start()
-    with reading.Logs([str(log)], None, ()) as logs:
-        count, (_, peak) = sum(1 for _ in logs), tracemalloc.get_traced_memory()
+    entries = sort_by_time(reading.Logs([str(log)], None, ()))
+    count, (_, peak) = sum(1 for _ in entries), tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert (count, logs.late, peak < 2_500_000) == (1000, 0, True)
+    assert (count, peak < 2_500_000) == (1000, True)
 
 
 def test_algorithms_side_by_side(throttle, app):

@@ -59,7 +59,7 @@ def test_both_kinds_of_balancer_line_in_one_file():
 def test_slow_requests_that_end_together_are_not_a_burst(throttle):
     log = "\n".join(caddy(duration=seconds) for seconds in (0.5, 10.5, 20.5))
     result = throttle("replay", "-", "--limit", "1/second", "--json", stdin=log.encode()).json
-    assert (result["refused"], result["first"], result["late"]) == (0, START + 10, 0)
+    assert (result["refused"], result["first"]) == (0, START + 10)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ REAL_TIME = (
     "01ab cdn.example 10.002 HTTP/2.0 IPv4 Bot/1.0%20(+https://bot.example) - - q=a%2526b+c Miss "
     r"192.0.2.1,\x20192.0.2.2 TLSv1.3 TLS_AES_128_GCM_SHA256 Miss"
 ).split()
+WITH_SERVER = [*REAL_TIME[:2], "192.0.2.200", *REAL_TIME[2:]]
 IIS = "#Software: Microsoft Internet Information Services 10.0"
 
 
@@ -36,8 +37,14 @@ def lines_of(row, separator="\t"):
 
 @pytest.mark.parametrize(
     "lines",
-    [lines_of(STANDARD), lines_of(STANDARD, " "), [json.dumps(STANDARD)], ["\t".join(REAL_TIME)]],
-    ids=["standard", "spaces for tabs", "json", "real-time"],
+    [
+        lines_of(STANDARD),
+        lines_of(STANDARD, " "),
+        [json.dumps(STANDARD)],
+        ["\t".join(REAL_TIME)],
+        ["\t".join(WITH_SERVER)],
+    ],
+    ids=["standard", "spaces for tabs", "json", "real-time", "real-time with s-ip"],
 )
 def test_cloudfront(lines):
     log = read(*lines)
@@ -73,10 +80,20 @@ def test_real_time_records_with_a_choice_of_fields():
         assert (log.times, log.requests[0].path) == ([0.25], "/a b")
 
 
-@pytest.mark.parametrize("left_out", range(1, 22))
-def test_real_time_fields_are_never_guessed(left_out):
+@pytest.mark.parametrize(
+    ("record", "left_out"),
+    [(REAL_TIME, n) for n in range(1, 22)] + [(WITH_SERVER, n) for n in range(3, 23)],
+)
+def test_real_time_fields_are_never_guessed(record, left_out):
     with pytest.raises(ClickException, match="--format '#Fields: timestamp"):
-        read("\t".join(REAL_TIME[:left_out] + REAL_TIME[left_out + 1 :]))
+        read("\t".join(record[:left_out] + record[left_out + 1 :]))
+
+
+@pytest.mark.parametrize("server", ["192.0.2.200", "2001:db8::1", "-"])
+def test_real_time_records_from_before_and_after_the_servers_address_was_added(server):
+    old, new = "\t".join(REAL_TIME), "\t".join(WITH_SERVER).replace("192.0.2.200", server)
+    first, *others = read(old, new, old).requests
+    assert others == [first, first]
 
 
 @pytest.mark.parametrize("separator", [" ", "\t"])

@@ -16,9 +16,11 @@ from hypothesis import strategies as st
 from examples import make_access_log
 from throttle_core import Limiter
 from throttle_tools._peaks import Peaks
+from throttle_tools._reading import sorting
 
 from ..support.processes import ROOT, program
 from .conftest import Result
+from .log_lines import read
 
 START = 1772442000  # 2 March 2026, 09:00 UTC
 
@@ -182,9 +184,35 @@ def test_rotated_files_in_any_order_and_lines_out_of_order(throttle, replay):
         assert throttle("replay", *names, "--limit", "2/minute", "--json").json == expected
 
 
-def test_lines_far_out_of_order_are_owned_up_to(replay):
-    summary = replay([line(7200), line(9000), line(0)])
-    assert (summary["late"], "Replayed 1 line late" in summary["notes"][0]) == (1, True)
+@pytest.mark.parametrize(
+    "disorder",
+    [lambda lines: lines[::-1], lambda lines: lines[::3] + lines[1::3] + lines[2::3]],
+    ids=["newest first", "three servers joined"],
+)
+def test_a_log_in_any_order_gives_the_sorted_logs_result(replay, disorder):
+    lines = [line(hour * 3600 + second) for hour in range(5) for second in (0, 10, 20, 600)]
+    assert totals(replay(lines)) == (20, 5, 1, 0)
+    assert replay(disorder(lines)) == replay(lines)
+
+
+def test_lines_of_one_second_keep_their_order():
+    paths = [f"/{number * 7 % 20}" for number in range(20)]
+    log = read(line(1), *[line(request=f"GET {path} HTTP/1.1") for path in paths])
+    assert [request.path for request in log.requests] == [*paths, "/"]
+
+
+def test_a_log_too_large_to_sort_is_refused(throttle, monkeypatch):
+    monkeypatch.setattr(sorting, "MOST_BYTES", 100_000)
+    result = throttle("replay", "-", "--limit", "1/s", stdin=line().encode() * 5000)
+    assert "cannot sort the log in a temporary file of up to 0.0001 GB" in result.complaint
+
+
+def test_more_files_than_a_process_may_have_open(tmp_path):
+    for second in range(100):
+        (tmp_path / f"{second}.log").write_text(line(second))
+    command = 'ulimit -n 40 && exec "$0" replay *.log --limit 1/s --json'
+    output = subprocess.check_output(["sh", "-c", command, program("throttle")], cwd=tmp_path)
+    assert totals(json.loads(output))[0] == 100
 
 
 def test_unreadable_and_over_long_lines_are_counted_and_the_first_is_shown(replay):

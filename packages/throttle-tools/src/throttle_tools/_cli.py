@@ -5,12 +5,10 @@ import json
 import logging
 import sys
 import traceback
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
-from rich.progress import Progress
 
 from throttle_core import ConfigError, Limiter, RequestInfo
 
@@ -18,13 +16,13 @@ from . import _controlling as controlling
 from . import _operating as operating
 from ._listing import show_rules
 from ._loading import ADDRESS, load_app, load_counter
-from ._reading.fields import Entry, path_and_query
+from ._reading.fields import path_and_query
 from ._reading.logs import Logs
 from ._replay import Replay
-from ._report import report
+from ._report import report, sort_with_progress
 from ._sandbox import under
 from ._summary import summarise
-from ._terminal import console, plain
+from ._terminal import plain
 from ._top import top
 
 
@@ -102,12 +100,12 @@ def replay(
         ]
         shows_limit = len(limiters) > 1
         limiters = {f"{n} " * shows_limit + copy.options["algorithm"]: copy for n, copy in copies}
-    run = Replay(limiters)
+    run, entries = Replay(limiters), Logs(logs, layout, fields)
     gc.freeze()  # Or the collector would walk the whole app again and again.
     logging.disable(logging.WARNING)  # Or a dry run would write a line for each refusal.
     try:
-        with Logs(logs, layout, fields) as entries, redirect_stdout(sys.stderr):
-            run.run(_with_progress(entries))
+        with redirect_stdout(sys.stderr):
+            run.run(sort_with_progress(entries))
     finally:
         logging.disable(logging.NOTSET)
         gc.unfreeze()
@@ -223,13 +221,3 @@ def main() -> int:
 def _complain(message: str, exit_code: int) -> int:
     click.echo(f"throttle: {plain(message)}", err=True)
     return exit_code
-
-
-def _with_progress(logs: Logs) -> Iterator[tuple[float, Entry]]:
-    terminal = console(stderr=True)
-    with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
-        task = progress.add_task("Replaying", total=logs.size(), visible=False)
-        for number, entry in enumerate(logs, 1):
-            if not number % 16_384:
-                progress.update(task, completed=logs.bytes_read(), visible=True)
-            yield entry

@@ -31,7 +31,7 @@ class Peaks:
 
     def __init__(self, period: float) -> None:
         self.period = period
-        self._rule = Rule(_NEVER_REACHED, period, name="peak")
+        self._rule = Rule(_NEVER_REACHED, period, name="peak", algorithm="sliding-window")
         self._limiter = Limiter(store=MemoryStore(max_keys=sys.maxsize))
         self._visits: dict[str, _Visit] = {}
         self._peaks: dict[str, int] = {}

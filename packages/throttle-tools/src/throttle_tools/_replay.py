@@ -88,9 +88,10 @@ class Replay:
         self.peaks = [Peaks(period) for period in sorted(periods or [60.0])[:_MOST_PERIODS]]
         self._names: dict[str | None, str] = {}
 
-    def run(self, entries: Iterable[tuple[float, Entry]]) -> None:
+    def run(self, entries: Iterable[Entry]) -> None:
+        """The entries must be in order of time."""
         logged, columns = self.headers, list(enumerate(self.policies, 1))
-        for now, (_, peer, method, target, status, headers) in entries:
+        for now, peer, method, target, status, headers in entries:
             if now != self.last or not self.requests:
                 self.first, self.last = self.first if self.requests else now, now
                 counts = self.timeline.counts_at(now)

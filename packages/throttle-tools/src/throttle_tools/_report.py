@@ -1,11 +1,39 @@
-"""A replay's result, for a person to read."""
+"""A replay's progress and result, for a person to read."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from rich.progress import Progress
 from rich.text import Text
 
+from ._reading.fields import Entry
+from ._reading.logs import Logs
+from ._reading.sorting import sort_by_time
 from ._summary import Summary
 from ._terminal import console, counted, duration, say, table
+
+_ENTRIES_IN_A_STEP = 16_384
+
+
+def sort_with_progress(logs: Logs) -> Iterator[Entry]:
+    """Yield the entries in order of time. On a terminal, a long run shows how far it has come."""
+    terminal, total = console(stderr=True), 0
+
+    def read() -> Iterator[Entry]:
+        nonlocal total
+        for total, entry in enumerate(logs, 1):
+            if not total % _ENTRIES_IN_A_STEP:
+                progress.update(reading, completed=logs.bytes_read, visible=True)
+            yield entry
+        progress.remove_task(reading)
+
+    with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
+        reading = progress.add_task("Reading", total=logs.size(), visible=False)
+        replaying = progress.add_task("Replaying", visible=False)
+        for number, entry in enumerate(sort_by_time(read()), 1):
+            if not number % _ENTRIES_IN_A_STEP:
+                progress.update(replaying, completed=number, total=total, visible=True)
+            yield entry
 
 
 def report(summary: Summary) -> None:

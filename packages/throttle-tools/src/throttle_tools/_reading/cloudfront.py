@@ -8,17 +8,19 @@ from typing import Any
 from .fields import Unclear
 from .w3c import W3cParser
 
-_REAL_TIME_FIELDS = (
-    "timestamp c-ip time-to-first-byte sc-status sc-bytes cs-method cs-protocol cs-host "
-    "cs-uri-stem cs-bytes x-edge-location x-edge-request-id x-host-header time-taken "
-    "cs-protocol-version c-ip-version cs-user-agent cs-referer cs-cookie cs-uri-query "
-    "x-edge-response-result-type x-forwarded-for"
+_LATER_FIELDS = (
+    "time-to-first-byte sc-status sc-bytes cs-method cs-protocol cs-host cs-uri-stem cs-bytes "
+    "x-edge-location x-edge-request-id x-host-header time-taken cs-protocol-version c-ip-version "
+    "cs-user-agent cs-referer cs-cookie cs-uri-query x-edge-response-result-type x-forwarded-for"
 )
 _TIMESTAMP = re.compile(r"\d{10}\.\d{3}\t")
+_ADDRESS = r"(?:\d++(?:\.\d++){3}|\w*+:[\w:.]++)"
 # A configuration may leave out any field, which moves the later ones. These values prove that none
-# has moved: the versions of HTTP and IP, the result type, and the version of TLS.
+# has moved: the seconds to the first byte, the versions of HTTP and IP, the result type, and the
+# version of TLS. Only s-ip, the address of CloudFront's own server, may be missing.
 _HAS_EVERY_FIELD = re.compile(
-    r"(?:[^\t]*+\t){14}HTTP/[\d.]++\tIPv[46]\t(?:[^\t]*+\t){4}[A-Z][A-Za-z]++\t"
+    rf"[^\t]*+\t[^\t]*+\t(?P<server>(?:-|{_ADDRESS})\t)?(?:-|\d++(?:\.\d++)?)\t"
+    r"(?:[^\t]*+\t){11}HTTP/[\d.]++\tIPv[46]\t(?:[^\t]*+\t){4}[A-Z][A-Za-z]++\t"
     r"[^\t]*+\t(?:-|TLSv[\d.]++)\t"
 )
 
@@ -27,13 +29,13 @@ def find_real_time_parser(line: str) -> W3cParser | None:
     """None if the line does not look like a real-time record."""
     if not _TIMESTAMP.match(line):
         return None
-    if not _HAS_EVERY_FIELD.match(line):
+    if not (found := _HAS_EVERY_FIELD.match(line)):
         raise Unclear(
             "it starts with a timestamp, and nothing names its other fields: for a real-time log "
             "of CloudFront, list them like --format '#Fields: timestamp c-ip sc-status'; for "
             "another log, give --format an nginx log_format"
         )
-    return _make_parser(_REAL_TIME_FIELDS)
+    return _make_parser("timestamp c-ip " + "s-ip " * bool(found["server"]) + _LATER_FIELDS)
 
 
 def find_json_parser(record: Mapping[str, Any]) -> W3cParser | None:

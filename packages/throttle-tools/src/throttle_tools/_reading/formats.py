@@ -143,4 +143,16 @@ JSON_FORMATS: dict[str, dict[str, list[str]]] = {
         "status": ["DownstreamStatus"],
         "headers": [],
     },
+    "Google Cloud Logging": {
+        "arrival": ["timestamp"],
+        "time": [],
+        "client": ["httpRequest.remoteIp"],
+        "method": ["httpRequest.requestMethod"],
+        "path": ["httpRequest.requestUrl"],
+        "request": [],
+        "status": ["httpRequest.status"],
+        "headers": [],
+        "header.user-agent": ["httpRequest.userAgent"],
+        "header.referer": ["httpRequest.referer"],
+    },
 }

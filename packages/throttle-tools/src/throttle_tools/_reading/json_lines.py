@@ -17,7 +17,6 @@ class JsonParser:
         """`options` are those of --field."""
         self.name = name
         self.remark = ""
-        self._header_keys: dict[str, str] = {}
         self.unseen_keys: set[str] = set()
         """Those named by --field that no line has had so far."""
         named: dict[str, list[str]] = {}
@@ -25,9 +24,7 @@ class JsonParser:
             field, _, key = (part.strip() for part in option.partition("="))
             field = field.lower()
             self.unseen_keys.add(key)
-            if key and field.startswith("header."):
-                self._header_keys[field.removeprefix("header.")] = key
-            elif key and (field in keys or field in JSON_DURATIONS):
+            if key and (field in keys or field in JSON_DURATIONS or field.startswith("header.")):
                 named[field] = [key]
             else:
                 names = ", ".join({**keys, **JSON_DURATIONS})
@@ -35,6 +32,7 @@ class JsonParser:
                     f"--field {option}: write NAME=KEY, where NAME is {names} or header.Some-Name"
                 )
         self._keys = {**keys, **named}
+        self._header_fields = [field for field in self._keys if field.startswith("header.")]
         # Another program's "duration" may be in any unit, and its time may be that of arrival.
         self._reads_caddy = keys is JSON_FORMATS["Caddy"] and not named.keys() & {"time", "client"}
         if not self._reads_caddy or named.keys() & JSON_DURATIONS:
@@ -51,7 +49,7 @@ class JsonParser:
             return None
         method, target = request_line(str(found["request"] or "GET /"))
         given = found["headers"] if isinstance(found["headers"], dict) else {}
-        given |= {name: _look_up(record, key) for name, key in self._header_keys.items()}
+        given |= {field.removeprefix("header."): found[field] for field in self._header_fields}
         lines = (
             (name.lower(), ",".join(v) if isinstance(v, list) else v) for name, v in given.items()
         )
