@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from .fields import Unclear
+from .fields import Entry, Unclear
 from .w3c import W3cParser
 
 _LATER_FIELDS = (
@@ -25,6 +25,19 @@ _HAS_EVERY_FIELD = re.compile(
 )
 
 
+class _RealTimeParser(W3cParser):
+    """It checks every record, since a configuration's fields may change in the middle of a log."""
+
+    def __init__(self, has_server: bool) -> None:
+        super().__init__("timestamp c-ip " + "s-ip " * has_server + _LATER_FIELDS, "CloudFront")
+        self._has_server = has_server
+
+    def parse(self, line: str, stamp: str) -> Entry | None:
+        found = _HAS_EVERY_FIELD.match(line)
+        fits = found and bool(found["server"]) == self._has_server
+        return super().parse(line, stamp) if fits else None
+
+
 def find_real_time_parser(line: str) -> W3cParser | None:
     """None if the line does not look like a real-time record."""
     if not _TIMESTAMP.match(line):
@@ -35,7 +48,7 @@ def find_real_time_parser(line: str) -> W3cParser | None:
             "of CloudFront, list them like --format '#Fields: timestamp c-ip sc-status'; for "
             "another log, give --format an nginx log_format"
         )
-    return _make_parser("timestamp c-ip " + "s-ip " * bool(found["server"]) + _LATER_FIELDS)
+    return _RealTimeParser(bool(found["server"]))
 
 
 def find_json_parser(record: Mapping[str, Any]) -> W3cParser | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -84,17 +84,20 @@ class LineReader:
                 return entry
         if not self._given and (record := find_json(line)):
             return self._from_json(record, line, stamp)
-        for parser in [self._given] if self._given else _built_in():
+        for parser in self._candidates(line):
             if parser not in self._likely and (entry := parser.parse(line, stamp)):
                 self._likely.append(parser)
                 self._used[parser.name] = parser
                 return entry
-        # This one never becomes likely: the next record may have other fields, and must be checked.
-        real_time = None if self._given else find_real_time_parser(line)
-        if real_time and (entry := real_time.parse(line, stamp)):
-            self._used[real_time.name] = real_time
-            return entry
         return None
+
+    def _candidates(self, line: str) -> Iterator[TextParser | W3cParser]:
+        if self._given:
+            yield self._given
+            return
+        yield from _built_in()
+        if real_time := find_real_time_parser(line):
+            yield real_time
 
     def _from_json(self, record: dict[str, Any], line: str, stamp: str) -> Entry | None:
         if not stamp and isinstance(record.get("log"), str) and record.keys() >= {"stream", "time"}:
