@@ -1,6 +1,7 @@
 """The moment at which each adapter gives a place back, and how it keeps one until then."""
 
 import asyncio
+import threading
 import time
 from contextlib import suppress
 from wsgiref.util import FileWrapper
@@ -14,8 +15,14 @@ from throttle_core import Rule
 from ..support.loops import until
 from ..support.sites import CLIENT
 from ..support.stores import FlakyStore
+from ..support.timers import FakeTimers
 
 JOINED = Rule("1 at once", name="joined")
+
+
+@pytest.fixture
+def timers(clock, monkeypatch):
+    return FakeTimers(clock, monkeypatch)
 
 
 def is_held(site, rule="default", key=CLIENT):
@@ -79,26 +86,63 @@ def test_wsgi_gives_back_after_an_exception(clock, starts_at_once, error):
     assert not is_held(site)
 
 
-def test_wsgi_renews_between_chunks_and_not_for_each(clock):
+def test_wsgi_renews_by_time_and_not_for_each_chunk(clock, timers):
     def body(_):
         yield from [b"quick"] * 100
         for _ in range(5):
-            clock.advance(50)
+            timers.advance(100)
             yield b"slow"
 
     store = FlakyStore()
     site = wsgi_site(body, clock, limit="1 at once", store=store)
     assert len([chunk for chunk in serve(site) if is_held(site)]) == 105
-    assert (store.calls - 105, is_held(site)) == (1 + 5 + 1, False)
+    assert (store.calls - 105, is_held(site)) == (1 + 25 + 1, False)
 
 
-def test_wsgi_keeps_a_place_while_it_waits(clock, monkeypatch):
-    monkeypatch.setattr(time, "sleep", clock.advance)
+def test_wsgi_keeps_a_place_while_it_waits(clock, timers, monkeypatch):
+    monkeypatch.setattr(time, "sleep", timers.advance)
     rule = Rule("1 at once; 1/minute", name="default", max_delay="5m", lease=20)
     site, start = wsgi_site(lambda _: [], clock, rules=rule), clock()
     serve(site).close()
     serve(site)
     assert (clock() - start, site.limiter.peek(rule, CLIENT).quotas[1].remaining) == (60, 0)
+
+
+@pytest.mark.parametrize("starts_at_once", [True, False])
+def test_wsgi_renews_while_the_app_runs_and_no_longer(clock, timers, starts_at_once):
+    def body(decision):
+        timers.advance(15)
+        site.limiter.hit(JOINED.replace(lease=3), "ann", within=decision)
+        timers.advance(600)
+        return [b"%d%d" % (is_held(site), is_held(site, JOINED, "ann"))]
+
+    site = wsgi_site(body, clock, starts_at_once)
+    assert (list(serve(site)), is_held(site), timers.pending) == ([b"11"], False, {})
+
+
+@pytest.mark.parametrize("chunks_read", [0, 1])
+def test_wsgi_waits_for_a_slow_client_but_not_for_a_body_that_is_left(clock, timers, chunks_read):
+    site = wsgi_site(lambda _: [b"a"] * 9, clock)
+    chunks = iter(serve(site))
+    for _ in range(5 * chunks_read):
+        timers.advance(59)
+        assert (next(chunks), is_held(site)) == (b"a", True)
+    timers.advance(121)
+    assert (is_held(site), timers.pending) == (False, {})
+
+
+def test_wsgi_starts_no_timer_without_a_slot(clock, timers):
+    assert list(serve(wsgi_site(lambda _: [b"a"], clock, False, limit="9/hour"))) == [b"a"]
+    assert timers.started == 0
+
+
+def test_wsgi_serves_though_no_thread_can_start(clock, monkeypatch):
+    def start(timer):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Timer, "start", start)
+    site = wsgi_site(lambda _: [b"a"], clock)
+    assert (list(serve(site)), is_held(site)) == ([b"a"], False)
 
 
 def test_wsgi_wraps_a_file_only_if_it_holds_a_place(clock):

@@ -13,7 +13,7 @@ import fastapi
 import flask
 import pytest
 from django.http import FileResponse, HttpResponse, StreamingHttpResponse
-from django.test import AsyncClient, Client
+from django.test import AsyncClient, Client, RequestFactory
 from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 
@@ -24,6 +24,7 @@ from throttle_core import Rule, everyone
 
 from ..support.loops import until
 from ..support.sites import CLIENT
+from ..support.timers import FakeTimers
 from .apps import Django, DjangoUnderAsgi, FastAPI, Flask
 
 ONE = Rule("1 at once", name="one", key=everyone)
@@ -37,6 +38,11 @@ def collected():
     yield
     with warnings.catch_warnings(action="ignore", category=ResourceWarning):
         gc.collect()
+
+
+@pytest.fixture
+def timers(clock, monkeypatch):
+    return FakeTimers(clock, monkeypatch)
 
 
 def is_held(app):
@@ -118,13 +124,13 @@ def call_wsgi(app):
 @pytest.mark.parametrize("kind", [Flask, Django])
 @pytest.mark.parametrize("way", [*WAYS, "charge in the stream"])
 @pytest.mark.parametrize("chunks_read", [0, 2, 9])
-def test_a_wsgi_stream_keeps_its_place_until_it_is_closed(open_app, clock, kind, way, chunks_read):
+def test_a_wsgi_stream_keeps_its_place_until_it_is_closed(open_app, timers, kind, way, chunks_read):
     def view(*request):
         def chunks():
             if way == "charge in the stream":
                 app.package.charge(*request, ONE)
             for _ in range(4):
-                clock.advance(40)
+                timers.advance(400)
                 yield b"chunk"
 
         if way == "charge":
@@ -140,6 +146,62 @@ def test_a_wsgi_stream_keeps_its_place_until_it_is_closed(open_app, clock, kind,
     assert is_held(app) == (chunks_read == 2 or (not chunks_read and "stream" not in way))
     body.close()
     assert not is_held(app)
+
+
+@pytest.mark.parametrize("kind", [Flask, Django])
+@pytest.mark.parametrize("way", [*WAYS, "none"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_wsgi_renews_while_the_view_runs(open_app, timers, kind, way, is_async):
+    def view(*request):
+        if way == "charge":
+            app.package.charge(*request, ONE)
+        app.package.get_decision(*request)
+        timers.advance(600)
+        held.append(is_held(app))
+        return "hello" if kind is Flask else HttpResponse()
+
+    async def async_view(*request):
+        return view(*request)
+
+    held, app = [], open_app(kind, rules=[ONE] * (way == "site"))
+    served = async_view if is_async else view
+    app.route("/")(app.limit(ONE)(served) if way == "view" else served)
+    assert (app.get().status, held, is_held(app)) == (200, [way != "none"], False)
+    assert (timers.pending, timers.started > 0) == ({}, way != "none")
+
+
+def charges_first(get_response):
+    return lambda request: throttle_django.charge(request, ONE) and get_response(request)
+
+
+def test_django_renews_a_slot_that_outer_middleware_took(open_app, timers):
+    app = open_app(Django)
+    app.settings["MIDDLEWARE"] = [f"{__name__}.charges_first", "throttle_django.ThrottleMiddleware"]
+    app.add("/", run=lambda call: timers.advance(600) or (200 if is_held(app) else 500))
+    assert (app.get().status, is_held(app)) == (200, False)
+
+
+@pytest.mark.parametrize("kind", [Flask, Django])
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_wsgi_response_that_is_never_closed_loses_its_slot(open_app, timers, kind, is_streamed):
+    app = open_app(kind, rules=ONE)
+    stream = flask.Response if kind is Flask else StreamingHttpResponse
+    whole = flask.Response if kind is Flask else HttpResponse
+    app.route("/")(lambda *request: stream(iter([b"a"])) if is_streamed else whole(b"a"))
+    body = call_wsgi(app)
+    assert is_held(app)
+    timers.advance(121)
+    assert (is_held(app), timers.pending) == (False, {})
+    body.close()
+
+
+def test_a_slot_is_not_renewed_where_no_response_will_end_it(open_app, timers):
+    of_flask, of_django = open_app(Flask), open_app(Django)
+    with of_flask.served.test_request_context():
+        throttle_flask.charge(ONE)
+    assert not is_held(of_django)
+    throttle_django.charge(RequestFactory().get("/"), ONE)
+    assert (is_held(of_flask), is_held(of_django), timers.started) == (True, True, 0)
 
 
 @pytest.mark.parametrize("kind", [Flask, Django])

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, Unpack
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, Response, make_limiter
-from throttle_core.serving import Inbox, Keeper, read_signature
+from throttle_core.serving import Inbox, Keeper, LimiterHolder, read_signature
 
 from ._scope import Scope, ScopeRequest, find_root
 
@@ -24,7 +24,7 @@ _CLIENT_CLOSED_REQUEST = 499  # The status that nginx logs for a client that hun
 _STARTS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
 
 
-class ThrottleMiddleware:
+class ThrottleMiddleware(LimiterHolder):
     """Limits an ASGI app. Takes a `Limiter` or the options for one, and keeps it as `.limiter`.
 
     The app finds the decision in `scope["throttle.decision"]`.

@@ -1,6 +1,7 @@
 """The middleware: the site's check before the view, and the headers on the response."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +55,8 @@ class ThrottleMiddleware:
             setattr(request, STATE, state := RequestState())
         elif state.middleware is not None:  # It is listed twice.
             return self.get_response(request)
+        elif state.visit is not None and state.visit.exchange is None:
+            state.visit.renew_with(threading)  # Middleware above ours has charged the request.
         state.middleware = self
         if self._is_async:
             return self._acall(request, state)

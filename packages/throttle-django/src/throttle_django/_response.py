@@ -6,7 +6,6 @@ from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
 from throttle_core import Decision
-from throttle_core.serving import HeldBody
 
 from ._asgi import find_exchange
 from ._internals import HeaderPairs, add_missing_headers, move_closers
@@ -65,9 +64,8 @@ def renew_between_chunks(request: HttpRequest, stream: Any, visit: DjangoVisit |
         return
     visit = ensure_visit(request)
     if visit.is_decided or not visit.site.checks_every_request():
-        decision = visit.get_decision(visit.describe(request))
-        chunks = HeldBody(stream.streaming_content, visit.site.limiter, decision)
-        stream.streaming_content = iter(chunks)
+        visit.get_decision(visit.describe(request))
+        stream.streaming_content = iter(visit.hold(stream.streaming_content))
 
 
 def _check_deferred(visit: DjangoVisit, request: HttpRequest) -> Decision | None:

@@ -1,6 +1,7 @@
 """One request, as throttle sees it."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
@@ -144,5 +145,7 @@ def ensure_visit(request: Any, *, needs_middleware: bool = True) -> DjangoVisit:
     if (exchange := find_exchange(http_request)) is not None:
         visit.exchange = exchange
         exchange.add(visit)
+    elif state.middleware is not None:
+        visit.renew_with(threading)
     state.visit = visit
     return visit

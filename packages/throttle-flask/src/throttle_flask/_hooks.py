@@ -84,12 +84,13 @@ def _wrap_response(process: _Step, app: Flask, site: FlaskSite) -> _Step:
         if site.checks_every_request():
             response = _leave(app, visit := ensure_visit(), response)
         response = process(*context, response)
-        if visit is None and (visit := find_visit()) is None:
-            if not is_streamed(response):
-                # A limited view may have returned this very response before.
-                return add_headers(response, []) if HEADERS_MARK in vars(response) else response
+        visit = visit or find_visit()
+        if not (visit and visit.is_decided) and is_streamed(response):
             # A charge from the streamed body will need a decision to join.
             (visit := ensure_visit()).get_decision(visit.describe())
+        if visit is None:
+            # A limited view may have returned this very response before.
+            return add_headers(response, []) if HEADERS_MARK in vars(response) else response
         visit.response = add_headers(response, visit.finish(response.status_code))
         return visit.response
 

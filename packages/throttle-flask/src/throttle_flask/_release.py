@@ -8,8 +8,6 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.wsgi import ClosingIterator
 
-from throttle_core.serving import HeldBody
-
 from ._visit import SERVED_VISITS, FlaskVisit
 
 # A body that fits a socket's buffer is as good as sent when it is handed over.
@@ -36,6 +34,8 @@ class ReleaseMiddleware:
                 finally:
                     visit.release()
             raise
+        finally:
+            environ.pop(SERVED_VISITS, None)  # Nothing would release a later one.
         for visit in visits:
             body = _release_after(body, visit)
         return body
@@ -52,12 +52,10 @@ def _release_after(body: Iterable[bytes], visit: FlaskVisit) -> Iterable[bytes]:
     if not (visit.holds_slots or (response is not None and is_streamed(response))):
         visit.release()
         return body
-    if not visit.is_decided:
-        return ClosingIterator(body, visit.release)
     has_code_after = response is None or inspect.isgenerator(response.response)
     length = None if response is None or has_code_after else response.content_length
     small = length if length and length <= _SMALL_BODY else None
-    return ClosingIterator(HeldBody(body, visit.site.limiter, visit.decision, small), visit.release)
+    return ClosingIterator(visit.hold(body, small), visit.release)
 
 
 def is_streamed(response: Any) -> bool:

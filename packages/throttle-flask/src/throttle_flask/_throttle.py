@@ -22,7 +22,7 @@ class Throttle(Extension[Flask]):
     """
 
     @property
-    def limiter(self) -> Limiter:
+    def limiter(self) -> Limiter:  # type: ignore[override]
         """The current app's limiter. Outside an app context, that of the app set up last."""
         if has_app_context() and EXTENSION in current_app.extensions:
             return get_site(current_app).limiter

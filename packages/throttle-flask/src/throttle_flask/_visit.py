@@ -1,5 +1,6 @@
 """The request that Flask is serving, as throttle sees it."""
 
+import threading
 import time
 from collections import ChainMap
 
@@ -12,7 +13,7 @@ from ._internals import get_app, get_request
 from ._site import FlaskSite, get_site
 
 SERVED_VISITS = "throttle.flask_visits"
-"""In the environ: the visits that must be released when the response has been sent."""
+"""In the environ while the app runs: the visits to release when the response has been sent."""
 
 
 class FlaskVisit(Visit):
@@ -60,5 +61,7 @@ def ensure_visit() -> FlaskVisit:
     if (visit := getattr(native, "_throttle_visit", None)) is None:
         visit = native._throttle_visit = FlaskVisit(get_site(get_app()))
         visit.has_entered = not visit.site.checks_every_request()
-        native.environ.get(SERVED_VISITS, []).append(visit)
+        if (served := native.environ.get(SERVED_VISITS)) is not None:
+            served.append(visit)
+            visit.renew_with(threading)
     return visit

@@ -4,6 +4,7 @@ from __future__ import annotations  # Or each request would evaluate those of it
 
 import inspect
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from http.client import responses
@@ -11,7 +12,7 @@ from typing import Any, Unpack
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, MemoryStore, make_limiter
-from throttle_core.serving import HeldBody, read_signature, wait
+from throttle_core.serving import Keeper, LimiterHolder, read_signature
 
 from ._environ import EnvironRequest
 
@@ -19,7 +20,7 @@ _CODES = {f"{code} {phrase}": int(code) for code, phrase in responses.items()}
 _OUR_INITIALS = frozenset("RrXx")  # RateLimit, Retry-After and X-RateLimit
 
 
-class ThrottleMiddleware:
+class ThrottleMiddleware(LimiterHolder):
     """Limits any WSGI app. The app finds the decision in `environ["throttle.decision"]`.
 
     Examples:
@@ -82,22 +83,25 @@ class ThrottleMiddleware:
                 return start_response(status, [*headers, *ours])
             return start_response(status, [*headers, *ours], exc_info)
 
+        keeper = Keeper(limiter, decision, None, threading)
         try:
             if decision.delay:
-                wait(decision.delay, limiter, decision, time.sleep)
+                time.sleep(decision.delay)
             body = self.app(environ, start)
         except BaseException as error:
             request.detach()
-            limiter.release(decision)
+            keeper.close()
             if isinstance(error, Exception):
                 limiter.finish(decision, 500)
             raise
         if not started:
             watched = _WatchedBody(body, lambda: limiter.finish(decision, 500), request.detach)
-            return HeldBody(watched, limiter, decision)
+            return keeper.hold(watched)
         request.detach()
-        # Where it can, the body goes out untouched, which keeps wsgi.file_wrapper working.
-        return body if decision.lease is None else HeldBody(body, limiter, decision)
+        if decision.lease is not None:
+            return keeper.hold(body)
+        keeper.stop()
+        return body  # Untouched, which keeps wsgi.file_wrapper working.
 
     def _warn_of_workers(self) -> None:
         self._may_warn = False

@@ -3,17 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar, Unpack
+from weakref import WeakSet
 
+from .._config.checks import flag
 from .._config.options import LimiterOptions
 from .._errors import ConfigError
 from .._limiter import Limiter
+from ..serving import LimiterHolder
 from ._limit import Rates
 from ._site import Site
 
 _App = TypeVar("_App")
 
 
-class Extension(ABC, Generic[_App]):
+class Extension(LimiterHolder, ABC, Generic[_App]):
     """Keeps the options until an app is given. A framework package subclasses it as `Throttle`."""
 
     def __init__(
@@ -37,6 +40,8 @@ class Extension(ABC, Generic[_App]):
         """
         self._options = {"limiter": limiter, "per_view": per_view, **options}
         self._limiter = limiter
+        self._limiters = WeakSet([limiter] if isinstance(limiter, Limiter) else [])
+        self._is_switched_off = False
         if app is not None:
             self.init_app(app)
 
@@ -47,9 +52,26 @@ class Extension(ABC, Generic[_App]):
             ConfigError: An option cannot be used, or the app has a `Throttle` already.
         """
         self._limiter = self._set_up(app, self._options).limiter
+        self._limiters.add(self._limiter)
+        if self._is_switched_off:
+            self._limiter.enabled = False
 
     @property
-    def limiter(self) -> Limiter:
+    def enabled(self) -> bool:
+        """Whether the limiter is on. Setting it switches every app's, even before `init_app`."""
+        if self._limiter is None:
+            return not self._is_switched_off and bool(self._options.get("enabled", True))
+        return self.limiter.enabled
+
+    @enabled.setter
+    def enabled(self, value: bool) -> None:
+        self._is_switched_off = not flag("enabled", value)
+        self._options.pop("enabled", None)
+        for limiter in self._limiters:
+            limiter.enabled = value
+
+    @property
+    def limiter(self) -> Limiter:  # type: ignore[override]
         """The limiter of the app that was set up last."""
         if self._limiter is None:
             raise ConfigError("this Throttle has no limiter yet: call init_app(app) first")

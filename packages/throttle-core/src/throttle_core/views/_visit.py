@@ -132,9 +132,7 @@ class Visit(VisitBase):
             status = int(PROBLEMS[self.refusal.reason][0])
         decision = self._decision
         headers = [] if decision is None else self.site.limiter.finish(decision, status)
-        if self._to_await:
-            self.check_awaited()
-        return headers if self.refusal is None else [*headers, NO_STORE]
+        return self._complete(headers)
 
     async def afinish(self, status: int) -> HeaderPairs:
         """The async version of `finish`."""
@@ -142,9 +140,7 @@ class Visit(VisitBase):
             status = int(PROBLEMS[self.refusal.reason][0])
         decision = self._decision
         headers = [] if decision is None else await self.site.limiter.afinish(decision, status)
-        if self._to_await:
-            self.check_awaited()
-        return headers if self.refusal is None else [*headers, NO_STORE]
+        return self._complete(headers)
 
     def must_await(self, call: Coroutine[Any, Any, Decision]) -> Coroutine[Any, Any, Decision]:
         """Return a charge's coroutine, and have `finish` raise if nobody awaits it."""
@@ -159,6 +155,13 @@ class Visit(VisitBase):
                 call.close()
             if forgotten:
                 raise ConfigError("a charge was never awaited, so it limited nothing: add `await`")
+
+    def _complete(self, headers: HeaderPairs) -> HeaderPairs:
+        if self._keeper is not None:
+            self._keeper.pause()
+        if self._to_await:
+            self.check_awaited()
+        return headers if self.refusal is None else [*headers, NO_STORE]
 
     # Each step chooses a policy.
 

@@ -1,7 +1,7 @@
 """How a visit's checks are decided, joined into one request, and let go of at its end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from .._engine import find_joinable
@@ -10,7 +10,7 @@ from .._http.request import Request, RequestInfo
 from .._policies.policy import ForgivingPolicy, Policy
 from .._results.decision import Decision
 from .._results.lazy_decision import LazyDecision, check_decision
-from ..serving import Keeper, wait
+from ..serving import Keeper
 from ._site import Site
 
 DECISION_KEY, _OWNER_KEY = "throttle.decision", "throttle.adapter"
@@ -28,6 +28,7 @@ class VisitBase(ABC):
     """The site had no check, so `_decision` is that of the view's first check for now."""
     _site_refusal: Decision | None = None
     _keeper: Keeper | None = None
+    _threads: Any = None
 
     def __init__(self, site: Site) -> None:
         """Start a visit. Nothing is checked yet."""
@@ -72,6 +73,19 @@ class VisitBase(ABC):
             self._decide(self._plan_lists_only(request), request, is_for_site=True)
         return self.decision
 
+    def renew_with(self, threads: Any) -> None:
+        """Under WSGI, pass the `threading` module, whose timers then renew the request's slots.
+
+        Do so only for a request that will reach `finish` or `release`.
+        """
+        self._threads = threads
+        if self._decision is not None and self._keeper is None:
+            self._keeper = Keeper(self.site.limiter, self._decision, self.loop, threads)
+
+    def hold(self, body: Iterable[bytes], length: int | None = None) -> Iterable[bytes]:
+        """Return a WSGI body that keeps the request's slots while it is sent. See `Keeper.hold`."""
+        return body if self._keeper is None else self._keeper.hold(body, length)
+
     def release(self) -> None:
         """End the visit, once the response has been sent or the request has failed.
 
@@ -79,13 +93,14 @@ class VisitBase(ABC):
         """
         if self._keeper is not None:
             self._keeper.stop()
-            self._keeper = None
+        self._keeper = self._threads = None
         if (decision := self._detach()) is not None and decision.ledger and decision.ledger.leases:
             self.site.limiter.release(decision)
 
     async def arelease(self, after: Callable[[], Awaitable[object]] | None = None) -> None:
         """The async version of `release`. `after` is as in `Keeper.release`."""
-        decision, keeper, self._keeper = self._detach(), self._keeper, None
+        decision, keeper = self._detach(), self._keeper
+        self._keeper = self._threads = None
         if keeper is not None:
             await keeper.release(after)
         elif decision is not None and decision.ledger and decision.ledger.leases:
@@ -106,7 +121,7 @@ class VisitBase(ABC):
         if decision.call.failures:
             decision.call.raise_error()
         if decision.call.needs_follow_up and decision is not within and decision.delay:
-            wait(decision.delay, self.site.limiter, self.decision, self.sleep)
+            self.sleep(decision.delay)
         return decision
 
     async def _adecide(
@@ -145,10 +160,10 @@ class VisitBase(ABC):
             raw[DECISION_KEY], raw[_OWNER_KEY] = decision, self.site
             if self.site.may_warn_of_workers:
                 self.site.note_server(raw)
-        if self.loop is not None:
-            if self._keeper is not None:  # It kept the view's decision, which has joined this one.
-                self._keeper.stop()
-            self._keeper = Keeper(self.site.limiter, decision, self.loop)
+        if self._keeper is not None:  # It kept the view's decision, which has joined this one.
+            self._keeper.move_to(decision)
+        elif self.loop is not None or self._threads is not None:
+            self._keeper = Keeper(self.site.limiter, decision, self.loop, self._threads)
         if not (is_for_site or decision.call.allowed):
             self._ensure_site_decision()  # The app may catch the refusal, and answer for itself.
 
