@@ -15,6 +15,7 @@ from throttle_core.serving import PerProcess
 from ._errors import WaitTimeout
 from ._holds import Hold, Renewer
 from ._lines import Lines, identify
+from ._pauses import Pauses
 from ._rules import Key, PacerRules
 from ._waiters import TaskWaiter, ThreadWaiter, Waiter
 
@@ -31,6 +32,7 @@ class Gate:
 
     def __init__(self, limiter: Limiter, rules: PacerRules) -> None:
         self._limiter, self._rules = limiter, rules
+        self.pauses = Pauses(limiter, rules.pause)
         # Pacers that agree in these share their slots.
         self._identity = limiter.options["store"], limiter.options["namespace"], rules.name
         # A forked child starts afresh, since it has none of its parent's waiters or threads.
@@ -44,6 +46,8 @@ class Gate:
         with self._join(key, waiter) as lines:
             while True:
                 may_attempt = lines.may_attempt(key, waiter)
+                if may_attempt and (until := self.pauses.find_unsent(key)):
+                    self.pauses.send(key, until)
                 decision = self._limiter.hit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)
@@ -57,6 +61,8 @@ class Gate:
         with self._join(key, waiter) as lines:
             while True:
                 may_attempt = lines.may_attempt(key, waiter)
+                if may_attempt and (until := self.pauses.find_unsent(key)):
+                    await self.pauses.asend(key, until)
                 decision = await self._limiter.ahit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)

@@ -9,8 +9,6 @@ from ._acquisition import Acquisition, Gate
 from ._durations import Duration, read_seconds, read_timeout
 from ._rules import Key, PacerRules, RuleOptions
 
-_SHORTEST_PAUSE = 0.001
-
 
 class Pacer:
     """Makes calls wait until they fit a vendor's limits. Share it between threads and tasks.
@@ -125,14 +123,15 @@ class Pacer:
             key: The key that `acquire` is given.
 
         Returns:
-            False if the store was not reached, so that other processes do not know of the pause.
+            False if the store was not reached, so that only this process knows of the pause. It
+            tells the store before its next call.
 
         Raises:
             ConfigError: The duration cannot be read, or is over 366 days.
         """
         if not (length := read_seconds("seconds", seconds)):
             return True
-        is_shared = self._limiter.ban(self._rules.pause, key, max(length, _SHORTEST_PAUSE))
+        is_shared = self._gate.pauses.send(key, self._limiter.clock() + length)
         self._gate.wake(key)  # A waiter may now know that it will time out.
         return is_shared
 
@@ -140,6 +139,6 @@ class Pacer:
         """The async version of `pause`."""
         if not (length := read_seconds("seconds", seconds)):
             return True
-        is_shared = await self._limiter.aban(self._rules.pause, key, max(length, _SHORTEST_PAUSE))
+        is_shared = await self._gate.pauses.asend(key, self._limiter.clock() + length)
         self._gate.wake(key)
         return is_shared
