@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from examples import make_access_log
-from throttle_core import Limiter
+from throttle_core import Limiter, RequestInfo
 from throttle_tools._peaks import Peaks
 from throttle_tools._reading import sorting
 
@@ -266,6 +266,41 @@ def test_an_apps_rules_run_on_a_fresh_store_with_no_observers(replay, app):
         *(f"Rule '{name}' matched nothing." for name in ("/unused", "key", "user")),
     ]
     assert (sys.modules[module].seen, Path("live.db").exists()) == ([], False)
+
+
+def test_the_report_says_that_views_were_not_tried(replay, app):
+    module = app("""
+        from flask import Flask
+        from throttle_flask import Throttle, exempt, limit
+
+        Throttle(app := Flask(__name__, static_folder=None), limit="9/minute")
+        app.get("/", endpoint="home")(limit("1/minute")(lambda: ""))
+        app.get("/health", endpoint="health")(exempt(lambda: ""))
+    """)
+    views, exempt = replay([line()], "--app", f"{module}:app")["notes"]
+    assert "not the 1 limit on views" in views
+    assert "1 exempt route, such as /health" in exempt
+
+
+@pytest.mark.parametrize("options", [{}, {"algorithm": "sliding-log"}])
+def test_each_rule_has_the_algorithm_that_it_has_in_the_app(replay, app, options):
+    module = app(f"""
+        rules = [
+            Rule("3/minute", name="plain", path="/plain"),
+            Rule("3/minute", name="own", path="/own", algorithm="sliding-log"),
+        ]
+        limiter = Limiter(limit="3/minute", rules=rules, **{options})
+    """)
+    paths = {"default": "/", "plain": "/plain", "own": "/own"}
+    seconds = [0, 1, 2, 3, 25, 45, 61, 62, 63]
+    log = [line(s, request=f"GET {path} HTTP/1.1") for s in seconds for path in paths.values()]
+    replayed = by_rule(replay(log, "--app", f"{module}:limiter"))
+    live = sys.modules[module].limiter
+    for name, path in paths.items():
+        request = RequestInfo("GET", path, "198.51.100.7")
+        refused = sum(not live.decide(request, START + second).allowed for second in seconds)
+        assert replayed[name] == (9, refused)
+    assert (replayed["plain"] == replayed["own"]) == ("sliding-log" in options.values())
 
 
 def test_a_log_that_shows_only_the_proxy_says_so(replay):

@@ -91,9 +91,10 @@ def replay(
         raise click.UsageError("give either --format for text or --field for JSON")
     for rate in filter(str.isdecimal, map(str.strip, limits)):
         raise click.UsageError(f"--limit {rate}: add the period, like {rate}/minute")
-    limiters = (
-        {app: load_app(app).limiter} if app else {r.strip(): Limiter(limit=r) for r in limits}
-    )
+    limiters, site = {rate.strip(): Limiter(limit=rate) for rate in limits}, None
+    if app:
+        loaded = load_app(app)
+        limiters, site = {app: loaded.limiter}, loaded.site
     if algorithms:
         copies = [
             (n, under(each, limiter)) for n, limiter in limiters.items() for each in algorithms
@@ -111,7 +112,7 @@ def replay(
         gc.unfreeze()
     if not run.requests:
         raise click.ClickException("the log is empty")
-    summary = summarise(run, entries)
+    summary = summarise(run, entries, site)
     if as_json:
         click.echo(json.dumps(summary))
     else:

@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from throttle_core.views import Site
+
 from ._peaks import percentiles
 from ._reading.logs import Logs
 from ._replay import Policy, Replay
@@ -13,7 +15,7 @@ Summary = dict[str, Any]
 _MOST_REFUSED = 10
 
 
-def summarise(replay: Replay, logs: Logs) -> Summary:
+def summarise(replay: Replay, logs: Logs, site: Site | None) -> Summary:
     policies = [_policy(policy) for policy in replay.policies]
     alone = policies[0] if len(policies) == 1 else {}
     worst = sum((policy.refusals for policy in replay.policies), Counter[str]())
@@ -41,7 +43,7 @@ def summarise(replay: Replay, logs: Logs) -> Summary:
             {"start": start, "requests": requests, "refused": refused}
             for start, (requests, *refused) in replay.timeline.rows()
         ],
-        "notes": _notes_on_the_log(logs) + _notes_on_the_rules(replay),
+        "notes": _notes_on_the_log(logs) + _notes_on_the_rules(replay) + _notes_on_the_views(site),
     }
 
 
@@ -110,4 +112,19 @@ def _notes_on_the_rules(replay: Replay) -> list[str]:
         for name, score in policy.rules.items():
             if not score.requests:
                 notes.append(f"Rule {name!r} matched nothing.")
+    return notes
+
+
+def _notes_on_the_views(site: Site | None) -> list[str]:
+    notes = []
+    if site and (names := {rule.name for rule in site.rules()}):
+        notes.append(
+            f"Only the site's rules were tried, and not the {counted(len(names), 'limit')} on "
+            "views. To try one, replay its view's lines with --limit and --algorithm."
+        )
+    if site and (exempt := [route for route in site.routes() if route.exempt]):
+        notes.append(
+            f"The app has {counted(len(exempt), 'exempt route')}, such as {exempt[0].paths[0]}. "
+            "Replay counts their requests, so leave their lines out of the log."
+        )
     return notes
