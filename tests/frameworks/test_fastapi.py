@@ -414,3 +414,14 @@ def test_the_sites_callbacks_see_the_routes_params(app):
 
     Throttle(app, limit="1/hour", key=lambda request: request.params.get("id"))
     assert statuses(app, "/items/7", "/items/8", "/items/07") == [200, 200, 429]
+
+
+def test_static_files_are_outside_per_view_but_not_the_sites_limit(app, tmp_path):
+    (tmp_path / "a.css").write_text("")
+    app.mount("/static", StaticFiles(directory=tmp_path))
+    app.mount("/zipped", GZipMiddleware(StaticFiles(directory=tmp_path)))
+    app.mount("/other", Response())
+    Throttle(app, limit="6/hour", per_view="1/hour")
+    assert statuses(app, *["/static/a.css", "/zipped/a.css", "/other/"] * 2) == [200] * 5 + [429]
+    assert statuses(app, "/static/a.css") == [200]
+    assert statuses(app, "/static/a.css") == [429]

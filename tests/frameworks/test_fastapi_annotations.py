@@ -4,6 +4,7 @@ import sys
 import types
 from typing import Annotated, Any
 
+import fastapi
 import pytest
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.testclient import TestClient
@@ -13,6 +14,7 @@ from throttle_fastapi import Throttle, limit
 
 from ..support.asgi_calls import statuses
 
+FASTAPI = tuple(map(int, fastapi.__version__.split(".")[:2]))
 PRELUDES = {"strings": "from __future__ import annotations\nHidden = int"}
 if sys.version_info >= (3, 14):
     PRELUDES["lazy"] = "Hidden = int"
@@ -126,10 +128,47 @@ def test_two_modules_that_spell_a_limit_alike_each_have_their_own(load):
 @pytest.mark.parametrize("kind", KINDS.split())
 def test_the_counter_stays_when_an_override_is_added(load, kind):
     dependency = getattr(load(), kind)
+    if FASTAPI < (0, 124) and kind in ("Service", "instance", "bound", "Record"):
+        pytest.skip("This FastAPI evaluates the annotations of functions alone")
     app, _ = serve(dependency, dependency, per_view="1/hour" if kind == "decorated" else None)
     assert statuses(app, "/b") == [200]
     app.dependency_overrides[print] = print
     assert statuses(app, "/b", "/b") == [200, 429]
+
+
+def test_the_apps_functions_are_left_as_they_were(load):
+    shop = load()
+    app, _ = serve(shop.function, shop.nested)
+    assert statuses(app, "/a", "/b") == [200, 200]
+    assert (vars(shop.function), vars(shop.nested)) == ({}, {})
+
+
+def test_under_overrides_each_limit_of_a_route_keeps_its_own_counter(load):
+    shop, app = load(), FastAPI()
+    limits = [shop.function, limit("9/hour"), shop.with_lambda]
+    for path in "/a", "/b":  # One factory makes both endpoints, so they have one name.
+        app.get(path, dependencies=[*map(Depends, limits)])(make_endpoint())
+    limiter = Throttle(app).limiter
+    app.dependency_overrides[print] = print
+    assert statuses(app, "/a", "/b", "/a", "/b", "/a") == [200, 200, 200, 200, 429]
+    name = f"{__name__}.{make_endpoint().__qualname__}#2"
+    assert limiter.peek(name, "testclient").remaining == 7
+
+
+def test_under_overrides_a_limit_on_a_nameless_endpoint_asks_for_a_name(load):
+    shop, app = load(), FastAPI()
+    app.get("/", dependencies=[Depends(shop.function)])(lambda: None)
+    Throttle(app)
+    app.dependency_overrides[print] = print
+    with pytest.raises(ConfigError, match="name="):
+        TestClient(app).get("/")
+
+
+def make_endpoint():
+    def endpoint():
+        pass
+
+    return endpoint
 
 
 def test_a_dependency_that_a_route_has_twice_is_charged_once(load):
@@ -142,7 +181,7 @@ def test_a_dependency_that_a_route_has_twice_is_charged_once(load):
 @pytest.mark.parametrize("is_mounted", [False, True])
 def test_a_limit_in_an_override_has_one_counter(load, is_mounted):
     shop, inner = load(), FastAPI()
-    inner.get("/", dependencies=[Depends(shop.other)])(lambda: None)
+    inner.get("/", dependencies=[Depends(shop.other)])(make_endpoint())
     app = FastAPI() if is_mounted else inner
     if is_mounted:
         app.mount("", inner)

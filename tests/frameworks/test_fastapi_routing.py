@@ -217,8 +217,8 @@ def test_the_private_parts_of_fastapi_are_where_we_expect_them():
     assert ("page", 1) in _internals.list_declared_values(first)
     [(name, convert)] = _internals.list_path_converters(first)
     assert (name, convert("007"), convert("x")) == ("id", 7, "x")
-    assert _internals.analyse(item).dependencies[0].call is user
-    assert _internals.evaluate_parameters(user)[0].annotation is int
+    assert _internals.analyse_again(last).dependencies[0].call is user
+    assert [_internals.evaluate_annotation(each, user) for each in ("int", "Gap")] == [int, "Gap"]
     assert _internals.with_call(first, print).call is print
 
 

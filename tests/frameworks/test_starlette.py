@@ -193,6 +193,14 @@ def test_a_key_sees_what_a_mounts_own_middleware_has_set(is_the_sites):
     assert statuses(app, *(f"/api/a?user={name}" for name in "aba")) == [200, 200, 429]
 
 
+def test_static_files_are_outside_per_view(tmp_path):
+    (tmp_path / "a.css").write_text("")
+    app = Starlette(routes=[Mount("/v1", routes=[Mount("/s", StaticFiles(directory=tmp_path))])])
+    app.add_route("/", hello)
+    Throttle(app, per_view="1/hour")
+    assert statuses(app, *["/v1/s/a.css", "/"] * 2) == [200, 200, 200, 429]
+
+
 def test_static_files_may_be_limited_and_a_mount_or_route_may_be_exempt(tmp_path):
     (tmp_path / "a.css").write_text("")
     app = serve(

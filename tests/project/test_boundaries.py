@@ -28,8 +28,8 @@ EXPORTS = {
     "throttle_flask": "Refused Throttle charge exempt get_decision get_limiter limit peek",
     "throttle_starlette": "Refused Throttle charge exempt get_decision get_limiter limit peek",
     "throttle_starlette.base": """
-        Node SocketRefused StarletteSite build_node find_connection get_visit put_limit_on set_up
-        wrap_endpoint
+        Node SocketRefused StarletteSite build_node find_connection find_current_connection
+        get_visit put_limit_on set_up wrap_endpoint
     """,
     "throttle_fastapi": "Refused Throttle charge exempt get_decision get_limiter limit peek",
     "throttle_django": """
@@ -54,7 +54,7 @@ PACKAGES = [name for name in EXPORTS if "." not in name]
 LIBRARIES = {
     "throttle_core": {"pluggy"},
     "throttle_flask": {"flask"},
-    "throttle_starlette": {"starlette"},
+    "throttle_starlette": {"anyio", "starlette"},
     "throttle_fastapi": {"fastapi", "throttle_starlette"},
     "throttle_django": {"django"},
     "throttle_postgres": {"psycopg"},
@@ -65,7 +65,6 @@ LIBRARIES = {
 BROUGHT = {
     "throttle_outbound": {"httpx", "httpx2", "requests", "urllib3"},
     "throttle_flask": {"werkzeug"},
-    "throttle_starlette": {"anyio"},
     "throttle_fastapi": {"starlette"},
     "throttle_django": {"asgiref", "rest_framework"},
     "throttle_monitor": {"opentelemetry", "prometheus_client"},

@@ -1,7 +1,7 @@
 """A limit's check as a FastAPI dependency, and the arguments of a limit that are dependencies."""
 
 import weakref
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from inspect import Parameter, Signature
 from typing import Any
@@ -12,8 +12,6 @@ from starlette.requests import HTTPConnection
 from throttle_core import ConfigError, Decision, Request
 from throttle_core.views import PlacedLimit, Rates, ViewLimit
 from throttle_starlette.base import get_visit
-
-from ._names import DependencyNames
 
 _INJECTED = "throttle.injected"
 
@@ -55,14 +53,10 @@ class EndpointLimit(ViewLimit):
 
 
 class Check:
-    """A dependency that checks limits.
-
-    FastAPI reads its parameters from `__signature__`, and awaits it since `__wrapped__` is async.
-    """
+    """A dependency that checks limits. FastAPI reads its parameters from `__signature__`."""
 
     def __init__(self, injected: Mapping[str, _Injected]) -> None:
         self.injected = injected
-        self.__wrapped__ = Check._is_awaited
         self.__signature__ = Signature(
             [
                 Parameter("connection", Parameter.KEYWORD_ONLY, annotation=HTTPConnection),
@@ -75,9 +69,6 @@ class Check:
         found = connection.scope.setdefault(_INJECTED, {})
         found.update((self.injected[name], value) for name, value in values.items())
 
-    async def _is_awaited(self) -> None:
-        pass
-
 
 class DependencyCheck(Check):
     """A limit that the app has given to `Depends`."""
@@ -86,19 +77,20 @@ class DependencyCheck(Check):
         super().__init__(view_limit.injected)
         self.view_limit = view_limit
 
-    def run(self, connection: HTTPConnection, **values: Any) -> Coroutine[Any, Any, Decision]:
+    async def run(self, connection: HTTPConnection, **values: Any) -> Decision:
         """Check the limit under the name that it has at the request's endpoint."""
         if values:
             self.keep_values(connection, values)
         visit = get_visit(connection)
-        names: DependencyNames | None = getattr(visit.site, "dependency_names", None)
+        names = getattr(visit.site, "dependency_names", None)
         if names is None:
             raise ConfigError(
                 "this FastAPI app is mounted in a Starlette app, which knows nothing of "
                 "dependencies: call throttle_fastapi.Throttle(api, throttle.limiter) on it too"
             )
-        limits = names.place(self, self.view_limit, connection.scope.get("endpoint"))
-        return visit.check_or_raise(connection, limits)
+        limits = [names.find(self, connection.scope.get("endpoint"), visit.checked_ahead)]
+        visit.checked_ahead += (limits,)
+        return await visit.check_or_raise(connection, limits)
 
 
 class DecoratorCheck(Check):
@@ -113,12 +105,12 @@ class DecoratorCheck(Check):
 class EarlyCheck(DecoratorCheck):
     """Checks a decorator's limits, before the endpoint's own dependencies."""
 
-    def __call__(self, connection: HTTPConnection, **values: Any) -> Coroutine[Any, Any, Decision]:
+    async def __call__(self, connection: HTTPConnection, **values: Any) -> Decision:
         if values:
             self.keep_values(connection, values)
         visit = get_visit(connection)
         visit.checked_ahead += (self.limits,)
-        return visit.check_or_raise(connection, self.limits)
+        return await visit.check_or_raise(connection, self.limits)
 
 
 class LateCheck(DecoratorCheck):
@@ -137,9 +129,8 @@ class LateCheck(DecoratorCheck):
         self._served.set(weakref.ref(connection))
 
     def find_served(self) -> HTTPConnection | None:
-        """Return the request for which FastAPI is calling the endpoint. None in a direct call."""
-        connection = served() if (served := self._served.get()) else None
-        return None if connection is None or get_visit(connection).has_answered else connection
+        """Return the request for which FastAPI has run this dependency, or None."""
+        return served() if (served := self._served.get()) else None
 
 
 def build_parameter(name: str, depends: object) -> Parameter:

@@ -8,11 +8,12 @@ routes, so that the list was flat.
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, get_args
+from functools import cache, wraps
+from typing import Any, ForwardRef, get_args
 
 from fastapi import APIRouter, routing
 from fastapi.dependencies.models import Dependant
-from fastapi.dependencies.utils import get_dependant, get_typed_signature
+from fastapi.dependencies.utils import get_dependant, get_typed_annotation
 from starlette.routing import Match
 from starlette.types import Scope
 
@@ -55,14 +56,35 @@ def walk_dependants(dependant: Dependant) -> Iterator[Dependant]:
     yield dependant
 
 
-def analyse(call: Callable[..., Any], path: str = "") -> Dependant:
-    """Return the tree of a callable, as FastAPI builds it from the callable's signature."""
-    return get_dependant(path=path, call=call)
+def analyse_again(dependant: Dependant) -> Dependant:
+    """Return a dependency's tree as FastAPI builds it anew, in an app that has overrides."""
+    assert dependant.call is not None
+    options = {"scope": dependant.scope} if hasattr(dependant, "scope") else {}
+    return get_dependant(path=dependant.path or "", call=dependant.call, **options)  # type: ignore[arg-type]
 
 
-def evaluate_parameters(call: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Return a callable's parameters with their annotations evaluated, as FastAPI reads them."""
-    return [*get_typed_signature(call).parameters.values()]
+def evaluate_annotation(annotation: Any, function: Callable[..., Any]) -> Any:
+    """Return what a function's annotation stands for. One with an undefined name stays as it is."""
+    value = get_typed_annotation(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+    return annotation if isinstance(value, ForwardRef) else value
+
+
+@cache
+def watch_dependency_values(check: Callable[[Any, object], None]) -> None:
+    """Have FastAPI call `check(dependency, value)` for each dependency, before each endpoint.
+
+    This wraps one of FastAPI's functions for the whole process, since no hook sees those values.
+    """
+    solve = vars(routing)["solve_dependencies"]
+
+    @wraps(solve)
+    async def solve_and_check(*args: Any, **kwargs: Any) -> Any:
+        solved = await solve(*args, **kwargs)
+        for key, value in solved.dependency_cache.items():
+            check(key[0], value)
+        return solved
+
+    vars(routing)["solve_dependencies"] = solve_and_check
 
 
 def with_call(dependant: Dependant, call: Any) -> Dependant:
@@ -87,7 +109,7 @@ def list_path_converters(dependant: Dependant) -> Iterator[tuple[str, Callable[[
     for field in dependant.path_params:
 
         def convert(text: Any, field: Any = field) -> Any:
-            value, errors = field.validate(text)
+            value, errors = field.validate(text, {}, loc=())
             return text if errors else value
 
         yield field.alias, convert

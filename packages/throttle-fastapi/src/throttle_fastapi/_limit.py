@@ -19,6 +19,11 @@ _Target = TypeVar("_Target", bound=Callable[..., Any])
 class Limit(DependencyCheck):
     """What `limit` returns: a decorator for an endpoint, and a dependency for `Depends`."""
 
+    def __init__(self, view_limit: EndpointLimit) -> None:
+        super().__init__(view_limit)
+        # FastAPI awaits a dependency if this attribute is async. A call goes to the class's method.
+        vars(self)["__call__"] = DependencyCheck.run
+
     def __call__(self, target: _Target = ..., /, **values: Any) -> _Target:  # type: ignore[assignment]
         """Decorate an endpoint. FastAPI passes only keywords, and then this checks the limit."""
         if values:

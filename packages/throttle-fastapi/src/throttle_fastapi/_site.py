@@ -1,7 +1,6 @@
 """What a FastAPI app adds to a Starlette one: included routers, dependencies and annotations."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from fastapi import FastAPI
@@ -14,8 +13,8 @@ from throttle_core.views import PlacedLimit, Route, limits_on
 from throttle_starlette.base import Node, StarletteSite
 
 from . import _internals
-from ._annotations import pin_limits
 from ._dependencies import DecoratorCheck, DependencyCheck
+from ._limit import Limit
 from ._names import DependencyNames
 from ._openapi import show_refusals
 from ._refusal import ClosingRefused, Refused
@@ -25,6 +24,7 @@ from ._routers import list_nodes, list_routers
 class FastAPISite(StarletteSite):
     """A FastAPI app's limiter and routes."""
 
+    app: FastAPI
     refusal_type, socket_refusal_type = Refused, ClosingRefused
 
     def __init__(
@@ -35,19 +35,13 @@ class FastAPISite(StarletteSite):
     ) -> None:
         super().__init__(app, options, hook_mounted)
         self.dependency_names = DependencyNames(app)
-        self._apps = [app]
-        self._seen_overrides: dict[int, dict[Any, Any]] = {}
         # By the endpoint's id, since a callable object need not be hashable.
         self._converters: dict[int, dict[str, Callable[[Any], Any]]] = {}
-
-    def keep_current(self) -> None:
-        super().keep_current()
-        for app in self._apps:
-            if app.dependency_overrides:
-                self._pin_overrides(app)
+        _internals.watch_dependency_values(_reject_returned_limit)
+        show_refusals(app, self)
 
     def list_routes(self) -> Iterator[Route]:
-        del self._apps[1:]
+        show_refusals(self.app, self)  # Again, in case the app has replaced its `openapi`.
         return super().list_routes()
 
     def list_nodes(self, router: Router) -> tuple[list[Node], list[Router]]:
@@ -57,7 +51,7 @@ class FastAPISite(StarletteSite):
         served = node.native
         if (root := _internals.get_root_dependant(served)) is None:
             return super().prepare_endpoint(node, name)
-        pin_limits(root)
+        self.dependency_names.unify_annotations(root, served.endpoint)
         limits: list[PlacedLimit] = []
         converters = self._converters.setdefault(id(served.endpoint), {})
         for dependant in _internals.walk_dependants(root):
@@ -70,16 +64,13 @@ class FastAPISite(StarletteSite):
                 limits += check.limits
             elif isinstance(check, DependencyCheck):
                 _reject_after_dependencies(check, served.path)
-                limits += self.dependency_names.place(
-                    check, check.view_limit, served.endpoint, name
-                )
+                limits.append(self.dependency_names.add(check, served.endpoint, name))
         in_wrappers = [placed for placed in limits_on(served.endpoint) if placed not in limits]
         return [*in_wrappers, *dict.fromkeys(limits)]
 
     def prepare_mounted(self, app: Starlette | Router) -> None:
         super().prepare_mounted(app)
         if isinstance(app, FastAPI):
-            self._apps.append(app)
             show_refusals(app, self)
 
     def convert_params(self, routed_scope: Scope) -> Mapping[str, Any]:
@@ -90,13 +81,14 @@ class FastAPISite(StarletteSite):
             for name, value in super().convert_params(routed_scope).items()
         }
 
-    def _pin_overrides(self, app: FastAPI) -> None:
-        if app.dependency_overrides != self._seen_overrides.get(id(app)):
-            self._seen_overrides[id(app)] = overrides = dict(app.dependency_overrides)
-            for call in overrides.values():
-                # FastAPI reports a broken override itself, and only at the routes that use it.
-                with suppress(Exception):
-                    pin_limits(_internals.analyse(call))
+
+def _reject_returned_limit(dependency: object, value: object) -> None:
+    if type(value) is Limit:  # `isinstance` would wake a lazy proxy.
+        raise ConfigError(
+            f"the dependency {getattr(dependency, '__name__', type(dependency).__name__)} returns "
+            "a limit, which FastAPI never checks: write Depends(limit(...)); for a limit by plan, "
+            'write limit(Depends(rates)), where rates returns text such as "10/minute"'
+        )
 
 
 def _reject_after_dependencies(check: DependencyCheck, path: str) -> None:

@@ -5,13 +5,11 @@ from typing import Any
 
 from fastapi import FastAPI
 from starlette.applications import Starlette
-from starlette.types import ASGIApp
 
 from throttle_core import ConfigError
 from throttle_core.views import Extension
 from throttle_starlette.base import set_up
 
-from ._openapi import show_refusals
 from ._site import FastAPISite
 
 
@@ -34,13 +32,4 @@ class Throttle(Extension[FastAPI]):
                 f"Throttle takes the FastAPI app, not a {type(app).__name__}, and is no "
                 "middleware: write Throttle(app); give a router dependencies=[Depends(limit(...))]"
             )
-        site = set_up(app, FastAPISite, options)
-        build = app.build_middleware_stack
-
-        def build_and_show_refusals() -> ASGIApp:
-            show_refusals(app, site)  # Again, in case the app has replaced its `openapi`.
-            return build()
-
-        app.build_middleware_stack = build_and_show_refusals  # type: ignore[method-assign]
-        show_refusals(app, site)
-        return site
+        return set_up(app, FastAPISite, options)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from typing import Any
 
-from anyio import from_thread
 from starlette.endpoints import HTTPEndpoint, WebSocketEndpoint
 from starlette.requests import HTTPConnection
 from starlette.routing import Host, Mount
@@ -68,7 +67,7 @@ def wrap_endpoint(
     @wraps(view)
     def limited(*args: Any, **kwargs: Any) -> Any:
         if (connection := find_unchecked(args, kwargs)) is not None:
-            from_thread.run(get_visit(connection).check_or_raise, connection, limits)
+            get_visit(connection).check_or_raise_blocking(connection, limits)
         return view(*args, **kwargs)
 
     @wraps(view)

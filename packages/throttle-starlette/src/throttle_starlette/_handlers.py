@@ -1,6 +1,7 @@
 """Who renders a refusal: the app's exception handler if it has one, or else the limiter."""
 
 import inspect
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from starlette.applications import Starlette
@@ -12,18 +13,7 @@ from ._errors import ClientGone, Refused
 from ._visit import VISITS
 
 _STATUSES = (429, 403, 503)
-
-
-class _RefusalHandler:
-    """Stands in for one of an app's handlers, so that the visit learns of the refusal."""
-
-    def __init__(self, theirs: Any) -> None:
-        self.theirs = theirs
-
-    async def __call__(self, connection: HTTPConnection, error: Exception) -> Any:
-        if isinstance(error, Refused):
-            return await render(connection, error, self.theirs)
-        return await call_handler(self.theirs, connection, error)
+_THEIRS = "_throttle_replaced_handler"
 
 
 def take_over_handlers(app: Starlette) -> None:
@@ -31,8 +21,20 @@ def take_over_handlers(app: Starlette) -> None:
     handlers = app.exception_handlers
     handlers[ClientGone] = render_gone
     for key in {Refused, *filter(_may_get_a_refusal, handlers)}:
-        if not isinstance(handlers.get(key), _RefusalHandler):
-            handlers[key] = _RefusalHandler(handlers.get(key))
+        replace_handler(app, key, _handle_refusal)
+
+
+def replace_handler(app: Starlette, key: Any, ours: Callable[..., Awaitable[Any]]) -> None:
+    """Put `ours(connection, error, their_handler)` in the place of a handler, once."""
+    theirs = app.exception_handlers.get(key)
+
+    # New Relic's agent awaits only a real function, and not an object with an async `__call__`.
+    async def handle(connection: HTTPConnection, error: Exception) -> Any:
+        return await ours(connection, error, theirs)
+
+    if not hasattr(theirs, _THEIRS):
+        setattr(handle, _THEIRS, theirs)
+        app.exception_handlers[key] = handle
 
 
 async def render(connection: HTTPConnection, refused: Refused, handler: Any = None) -> Any:
@@ -43,7 +45,7 @@ async def render(connection: HTTPConnection, refused: Refused, handler: Any = No
     for visit in reversed(connection.scope.get(VISITS, ())):
         visit.refusal = refused.decision
         for key in (refused.status_code, visit.site.refusal_type, Refused):
-            handler = handler or getattr(visit.site.app.exception_handlers.get(key), "theirs", None)
+            handler = handler or getattr(visit.site.app.exception_handlers.get(key), _THEIRS, None)
     if handler is not None:
         return await call_handler(handler, connection, refused)
     ours = refused.decision.response
@@ -63,6 +65,12 @@ async def call_handler(handler: Any, connection: HTTPConnection, error: Exceptio
     if any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__))):
         return await handler(connection, error)
     return await run_in_threadpool(handler, connection, error)
+
+
+async def _handle_refusal(connection: HTTPConnection, error: Exception, theirs: Any) -> Any:
+    if isinstance(error, Refused):
+        return await render(connection, error, theirs)
+    return await call_handler(theirs, connection, error)
 
 
 def _may_get_a_refusal(key: object) -> bool:

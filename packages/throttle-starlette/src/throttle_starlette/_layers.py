@@ -4,6 +4,8 @@ From the outside in: Starlette's layer for 500, `VisitLayer`, the app's middlewa
 handlers, `SiteCheck`, and its router.
 """
 
+from functools import partial
+
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.routing import Router
@@ -12,12 +14,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from throttle_core.serving import Inbox
 
 from ._errors import ClientGone, Refused
-from ._handlers import render_gone, take_over_handlers
-from ._responder import ErrorPage, Responder
+from ._handlers import render_gone, replace_handler, take_over_handlers
+from ._responder import Responder, render_error_page
 from ._routing import get_router
 from ._site import StarletteSite
 from ._threads import may_outlive_its_task, run_apart
-from ._visit import VISITS, StarletteVisit, open_connection
+from ._visit import CURRENT_VISIT, VISITS, StarletteVisit, open_connection
 
 
 def hook_into(app: Starlette, site: StarletteSite) -> None:
@@ -61,6 +63,7 @@ class VisitLayer:
         inbox = Inbox(scope, receive)
         visit = StarletteVisit(self.site, scope, inbox)
         responder = Responder(visit, scope, inbox.receive, send)
+        token = CURRENT_VISIT.set(visit)
         try:
             try:
                 await self.app(scope, inbox.receive, responder.send)
@@ -79,6 +82,7 @@ class VisitLayer:
         finally:
             inbox.close()
             await visit.end()
+            CURRENT_VISIT.reset(token)
         visit.check_awaited()  # A stream or a WebSocket may have charged since it began.
 
 
@@ -92,6 +96,7 @@ class SiteCheck:
         visits: list[StarletteVisit] = scope.get(VISITS, [])
         runs_apart = False
         for visit in visits:
+            visit.scope = scope  # Middleware may have copied it.
             # A router has two of these layers if other code has wrapped the first.
             if visit.is_routed or visit.last_router is self._router:
                 continue
@@ -122,10 +127,8 @@ class SiteCheck:
 
 def _take_over_error_page(app: Starlette, site: StarletteSite) -> None:
     """Starlette uses the last of the handlers for 500 and for `Exception`."""
-    handlers = app.exception_handlers
-    key = next((key for key in reversed(handlers) if key in (500, Exception)), Exception)
-    if not isinstance(handlers.get(key), ErrorPage):
-        handlers[key] = ErrorPage(handlers.get(key), site)
+    keys = (key for key in reversed(app.exception_handlers) if key in (500, Exception))
+    replace_handler(app, next(keys, Exception), partial(render_error_page, site))
 
 
 def _find_first(error: Exception) -> Exception:

@@ -58,7 +58,7 @@ class Responder:
             await response(scope, self._receive, send)
 
     async def fail(self) -> None:
-        """Count a request whose app has raised. `ErrorPage` finishes those that it will answer."""
+        """Count a request whose app has raised. The error page finishes those that it answers."""
         visit = self._visit
         awaits_page = self._scope["type"] == "http" and not visit.has_answered
         if awaits_page and visit.is_due(500):
@@ -87,24 +87,25 @@ class Responder:
         self._is_replaced = True
 
 
-class ErrorPage:
-    """Stands in for an app's handler for 500, whose response is sent outside all middleware.
+async def render_error_page(
+    site: StarletteSite, request: Request, error: Exception, theirs: Any
+) -> ASGIApp:
+    """Stand in for an app's handler for 500, whose response is sent outside all middleware.
 
     That response gets our headers too, and its status is the one that `count_if` judges.
     """
-
-    def __init__(self, theirs: Any, site: StarletteSite) -> None:
-        self._theirs, self._site = theirs, site
-
-    async def __call__(self, request: Request, error: Exception) -> ASGIApp:
-        visit = next((v for v in request.scope.get(VISITS, ()) if v.site is self._site), None)
-        try:
-            page: ASGIApp = await call_handler(self._theirs or _render_500, request, error)
-        except Exception:
-            if visit is not None:
-                await visit.afinish(500)
-            raise
-        return page if visit is None else partial(_send_error_page, page, visit)
+    visit = next((each for each in request.scope.get(VISITS, ()) if each.site is site), None)
+    try:
+        page: ASGIApp = await call_handler(theirs or _render_500, request, error)
+    except Exception:
+        if visit is not None:
+            await visit.afinish(500)
+        raise
+    if visit is None:
+        return page
+    ours = partial(_send_error_page, page, visit)
+    vars(ours)["status_code"] = getattr(page, "status_code", None)  # Tracers judge the error by it.
+    return ours
 
 
 async def _send_error_page(

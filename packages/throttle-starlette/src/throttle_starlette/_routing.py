@@ -8,6 +8,7 @@ from typing import Any
 from starlette.applications import Starlette
 from starlette.routing import Match, Mount, Router, WebSocketRoute, compile_path
 from starlette.routing import Route as HTTPRoute
+from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
 from throttle_core.views import Route
@@ -118,11 +119,11 @@ def get_router(app: Starlette | Router) -> Router:
     return app.router if isinstance(app, Starlette) else app
 
 
-def find_mounted(native: Any) -> Starlette | Router | None:
-    """Return the app or router that a mount leads to, through any middleware around it."""
+def find_mounted(native: Any) -> Starlette | Router | StaticFiles | None:
+    """Return the app, router or files that a mount leads to, through any middleware around them."""
     inner = None if getattr(native, "endpoint", None) else getattr(native, "app", None)
     for _ in range(_DEEPEST_WRAPPING):
-        if isinstance(inner, Starlette | Router):
+        if isinstance(inner, Starlette | Router | StaticFiles):
             return inner
         inner = getattr(inner, "app", None)
     return None

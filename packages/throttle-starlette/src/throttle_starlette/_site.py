@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from starlette.routing import Router
 from starlette.types import Scope
 
-from throttle_core import RequestInfo
+from throttle_core import RequestInfo, Rule
 from throttle_core.views import PlacedLimit, Route, Site, ViewLimit, is_exempt, limits_on
 
 from ._errors import Refused, SocketRefused
@@ -29,6 +29,10 @@ class _Branch(NamedTuple):
     prefix: str = ""
     exempt: bool = False
     limits: Sequence[ViewLimit] = ()
+
+
+class _StaticRoute(Route):
+    """A mount of `StaticFiles`."""
 
 
 class StarletteSite(Site):
@@ -103,6 +107,10 @@ class StarletteSite(Site):
                 return node.get_route(scope), self.convert_params(added)
         return None, {}
 
+    def per_view_rules(self, route: Route | None) -> Sequence[Rule]:
+        """Return a route's `per_view` rules. Static files have none, as one page needs many."""
+        return () if isinstance(route, _StaticRoute) else super().per_view_rules(route)
+
     def list_nodes(self, router: Router) -> tuple[list[Node], list[Router]]:
         """Return a node for each entry of a router, and the routers whose entries those are."""
         return [*map(build_node, router.routes)], [router]
@@ -135,7 +143,7 @@ class StarletteSite(Site):
                 branch.exempt or is_exempt(declared, getattr(native, "app", None), mounted),
                 [*branch.limits, *limits],
             )
-            if mounted is not None:
+            if isinstance(mounted, Starlette | Router):
                 self.prepare_mounted(mounted)
                 node.mounted, node.children = mounted, self._read_router(get_router(mounted), here)
             elif getattr(native, "endpoint", None) is not None:
@@ -143,7 +151,8 @@ class StarletteSite(Site):
             else:  # Static files, or an app of another framework.
                 name, path = f"{here.prefix}/*", here.prefix + "/{path:path}"
                 of_mounts = [*place_mount_limits(here.limits, name)]
-                node.by_method[""] = Route(name, [path], group_limits=of_mounts, exempt=here.exempt)
+                kind = Route if mounted is None else _StaticRoute
+                node.by_method[""] = kind(name, [path], group_limits=of_mounts, exempt=here.exempt)
         return table
 
     def _describe_endpoint(self, node: Node, branch: _Branch) -> dict[str, Route]:

@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import anyio
+from anyio import from_thread
 from starlette.requests import HTTPConnection
 from starlette.requests import Request as HTTPRequest
 from starlette.routing import Router
@@ -22,12 +24,14 @@ from ._site import StarletteSite
 
 VISITS = "throttle.visits"
 """In the scope: one visit for each site that the request is in, the outermost first."""
+CURRENT_VISIT = ContextVar["StarletteVisit | None"]("throttle.visit", default=None)
 
 
 class StarletteVisit(Visit):
     """One request to a Starlette app.
 
     Attributes:
+        scope: The request's scope, as the latest router got it. None once the request has ended.
         root_path: The mount point of the site's app.
         last_router: The router that has sent the request into a mount.
         mounted_table: The routes of the mounted app or router that the request is on its way to.
@@ -35,7 +39,7 @@ class StarletteVisit(Visit):
         has_answered: Whether the response has begun.
         inbox: Where a queued request watches for its client to hang up.
         abandoned: The rest of the request, if it was cancelled while its endpoint ran on a thread.
-        checked_ahead: The decorators' limits that were checked before their wrapper was called.
+        checked_ahead: The limits that were checked as dependencies, before the endpoint.
     """
 
     site: StarletteSite
@@ -49,12 +53,10 @@ class StarletteVisit(Visit):
         """Start a visit, and put it in the scope."""
         super().__init__(site)
         self.has_entered = not site.has_site_check
+        self.scope: Scope | None = scope
         self.root_path: str = scope.get("root_path", "")
         self.inbox: Inbox | None = inbox
-        try:
-            self.loop = asyncio.get_running_loop()
-        except RuntimeError:  # Trio
-            self.loop = None
+        self.loop = _find_running_loop()
         outer = scope.get(VISITS, ())
         if outer:  # A scope may also be used again, for another request.
             outer = [each for each in outer if not each.has_answered and each.site is not site]
@@ -62,6 +64,11 @@ class StarletteVisit(Visit):
 
     def sleep(self, seconds: float) -> None:
         """Block the thread, for a queued request."""
+        if self.loop is not None and self.loop is _find_running_loop():
+            raise ConfigError(
+                "a `def` function with max_delay was called on the event loop, where its wait "
+                "would hold up every request: make it `async def`, or use run_in_threadpool"
+            )
         time.sleep(seconds)
 
     async def asleep(self, seconds: float) -> None:
@@ -95,6 +102,20 @@ class StarletteVisit(Visit):
             raise self.build_refusal(decision, connection.scope)
         return decision
 
+    def check_or_raise_blocking(
+        self, connection: HTTPConnection, limits: Sequence[PlacedLimit]
+    ) -> None:
+        """Do the same for a `def` function: through the loop, if this thread can reach it."""
+        try:
+            from_thread.check_cancelled()
+        except RuntimeError:  # Async code has called the function, and not through AnyIO's pool.
+            pass
+        else:
+            from_thread.run(self.check_or_raise, connection, limits)
+            return
+        if not (decision := self.check(self.describe(connection), limits)).allowed:
+            raise self.build_refusal(decision, connection.scope)
+
     def build_refusal(self, decision: Decision, scope: Scope) -> Refused:
         """Return the exception to raise for a refusal."""
         if self.can_respond(scope):
@@ -117,6 +138,7 @@ class StarletteVisit(Visit):
         """Release the request's slots, and let go of all that refers to the request."""
         # Without a loop, nothing renews for ever a slot that a stray task takes later.
         task, self.abandoned, self.inbox, self.loop = self.abandoned, None, None, None
+        self.scope = None
         if self.is_decided:
             await self.arelease(after=None if task is None else lambda: task)
 
@@ -169,6 +191,20 @@ def get_visit(connection: HTTPConnection) -> StarletteVisit:
     return visits[-1]
 
 
+def find_current_connection() -> HTTPConnection | None:
+    """Return the request or WebSocket that the calling code is serving, or None."""
+    if (visit := CURRENT_VISIT.get()) is None or (scope := visit.scope) is None:
+        return None
+    return HTTPRequest(scope) if scope["type"] == "http" else HTTPConnection(scope)
+
+
 def open_connection(scope: Scope, receive: Receive, send: Send) -> HTTPConnection:
     """Return Starlette's own object for a request or a WebSocket."""
     return (HTTPRequest if scope["type"] == "http" else WebSocket)(scope, receive, send)
+
+
+def _find_running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:  # Trio, or a thread.
+        return None

@@ -8,7 +8,7 @@ from ._errors import SocketRefused
 from ._routing import Node, build_node
 from ._site import StarletteSite
 from ._throttle import set_up
-from ._visit import get_visit
+from ._visit import find_current_connection, get_visit
 
 __all__ = [
     "Node",
@@ -16,6 +16,7 @@ __all__ = [
     "StarletteSite",
     "build_node",
     "find_connection",
+    "find_current_connection",
     "get_visit",
     "put_limit_on",
     "set_up",
