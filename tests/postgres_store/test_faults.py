@@ -6,11 +6,14 @@ import signal
 import socket
 import threading
 import time
+from contextlib import nullcontext
 
 import pytest
 
 from throttle_core import Limiter, StoreError
+from throttle_postgres._connection import Connection
 
+from ..support.postgres_servers import pgbouncer
 from ..support.processes import wait_until
 from .calls import midway, spending, used, wait_for_answer
 
@@ -51,6 +54,45 @@ def test_a_connection_that_was_closed_while_idle_costs_no_call(
     wait_until(lambda: not backends(), "the connection to end")
     call(store, spending("a"))
     assert used(store, spending("a")) == 2
+
+
+@pytest.mark.parametrize("is_pooled", [False, True], ids=["direct", "pgbouncer"])
+@pytest.mark.parametrize("is_noticed", [True, False], ids=["before the commit", "by the commit"])
+def test_a_transaction_that_the_server_ends_during_a_stall_is_tried_again(
+    shared_postgres, open_store, backends, monkeypatch, call, is_pooled, is_noticed
+):
+    def stall():
+        wait_until(lambda: not backends("state = 'idle in transaction'"), "the server to give up")
+
+    # The server's patience is cut short for the first transaction, and the caller's is not.
+    run, patience = Connection.run, ["idle_in_transaction_session_timeout = 1;"]
+
+    def run_impatiently(self, sql):
+        usual = "idle_in_transaction_session_timeout = 5000;"
+        return run(self, sql.replace(usual, patience.pop()) if patience and usual in sql else sql)
+
+    with pgbouncer(shared_postgres) if is_pooled else nullcontext(shared_postgres.url) as url:
+        store = open_store(url)
+        used(wait_for_answer(store), spending("a"))
+        monkeypatch.setattr(Connection, "run", run_impatiently)
+        if not is_noticed:
+            monkeypatch.setattr(Connection, "is_lost", False)
+        assert call(store, midway(spending("a"), stall)).admitted
+        assert (used(store, spending("a")), patience) == (1, [])
+
+
+@pytest.mark.slow
+def test_the_host_that_answered_is_tried_first(shared_postgres, open_store):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts = f"host=127.0.0.1:{silent.getsockname()[1]}&host=127.0.0.1:{shared_postgres.port}"
+        store = open_store(f"postgresql://postgres@/postgres?{hosts}&connect_timeout=2")
+        for _ in range(2):
+            assert store.apply(spending("a")).admitted
+            store.close()  # As after an idle minute.
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
 
 
 def test_a_blocked_event_loop_holds_no_lock_and_is_no_outage(open_store):

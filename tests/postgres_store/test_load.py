@@ -23,7 +23,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 @pytest.fixture
 def round_trips(monkeypatch):
     sent, run = [], Connection.run
-    monkeypatch.setattr(Connection, "run", lambda self, sql: sent.append(sql) or run(self, sql))
+
+    def record(self, sql):
+        if "TABLESAMPLE" not in sql:  # A sweep comes after the answers.
+            sent.append(sql)
+        return run(self, sql)
+
+    monkeypatch.setattr(Connection, "run", record)
     return sent
 
 
@@ -66,8 +72,8 @@ def test_a_flood_on_one_key_is_no_outage(shared_postgres, open_store, connection
 
 
 def test_a_call_takes_two_round_trips_and_a_read_one(open_store, round_trips, call):
-    open_store().apply(spending("a"))
     store = open_store()
+    store.apply(spending("a"))
     round_trips.clear()
     call(store, spending("a", "new", "newer"))
     assert len(round_trips) == 2

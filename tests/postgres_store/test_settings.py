@@ -33,6 +33,13 @@ APP = {"user": "app", "host": "db", "dbname": "shop"}
         ("postgresql://a:1,[::1]:2", {"host": "a,::1", "port": "1,2"}),
         ("postgresql://?target_session_attrs=Read-Write", {"target_session_attrs": "read-write"}),
         ("postgresql://", {}),
+        ("postgres://app@db/shop?pgbouncer=true&connection_limit=1&pool_timeout=20", APP),
+        ("postgresql+asyncpg://app@db/shop?statement_cache_size=0", APP),
+        ("postgres://app@db/shop?ssl=true&sslmode=verify-full", {**APP, "sslmode": "verify-full"}),
+        ("postgresql://?host=a:5432&host=b:5433", {"host": "a,b", "port": "5432,5433"}),
+        ("postgresql://?host=a&host=[::1]:2&port=1", {"host": "a,::1", "port": "1,2"}),
+        ("postgresql://?host=a&host=fe80::1", {"host": "a,fe80::1"}),
+        ("postgresql://?host=/cloudsql/shop:eu:db", {"host": "/cloudsql/shop:eu:db"}),
     ],
 )
 def test_a_url_gives_its_connection_parameters(url, parameters):
@@ -40,11 +47,17 @@ def test_a_url_gives_its_connection_parameters(url, parameters):
     assert isinstance(Limiter(limit="1/s", store=url).store, PostgresStore)
 
 
-def test_the_urls_options_replace_the_arguments():
-    url = "postgres://db?throttle_timeout=0.5&throttle_table=%20Limits.States"
-    settings = read_settings(url, 1, "a")
-    assert (settings.parameters, settings.timeout) == ({"host": "db"}, 0.5)
-    assert settings.table == "limits.states"
+@pytest.mark.parametrize(
+    ("query", "table"),
+    [
+        ("throttle_table=%20Limits.States", "limits.states"),
+        ("schema=shop", "shop.a"),
+        ("schema=shop&throttle_table=limits.states", "limits.states"),
+    ],
+)
+def test_a_url_can_name_the_table(query, table):
+    settings = read_settings(f"postgres://db?{query}", 1, "a")
+    assert (settings.parameters, settings.table) == ({"host": "db"}, table)
 
 
 @pytest.mark.parametrize(
@@ -61,14 +74,18 @@ def test_the_urls_options_replace_the_arguments():
         ("app:hunter2 b@db/shop", "percent-encode"),
         ("app:hunter2@[::1/shop", "cannot be read"),
         ("db?password=hunter2%00", "cannot be read"),
-        ("app:hunter2@db?timeout=1", r"unknown option \?timeout=: use \?throttle_timeout="),
+        ("app:hunter2@db?timout=1", r"unknown option \?timout=: use \?throttle_timeout="),
+        ("app:hunter2@db?sslaccept=strict", "unknown option"),
+        ("app:hunter2@db?ssl=verify-full&sslmode=disable", "disagree"),
+        ("app:hunter2@db?host=a:port", "port is not"),
+        ("app:12/b?hunter2=c@db/shop", "percent-encode"),
         ("app:hunter2@db?sslmode=yes", "sslmode= is not one of"),
         ("app:hunter2@db?target_session_attrs=rw", "not one of any, read-write"),
         ("app:hunter2@db?channel_binding=on", "channel_binding= is not one of"),
         ("app:hunter2@db?connect_timeout=5s", "connect_timeout= is not a number"),
         ("app:a/b?hunter2=c@db/shop", "percent-encode"),
-        ("app:hunter2@db?host=a&host=b", "twice"),
-        ("app:hunter2@db?throttle_timeout=1s", "number of seconds"),
+        ("app:hunter2@db?port=1&port=2", "twice"),
+        ("app:hunter2@db?throttle_timeout=1s", "use seconds"),
         ("app:hunter2@db?throttle_table=", "use a name like"),
     ],
 )
@@ -84,9 +101,9 @@ def test_anything_but_a_postgresql_url_is_a_config_error(url):
         PostgresStore(url)
 
 
-@pytest.mark.parametrize("timeout", [0, -1, float("nan"), float("inf"), None, True])
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), float("inf"), True])
 def test_a_wrong_timeout_is_a_config_error(timeout):
-    with pytest.raises(ConfigError, match="number of seconds above 0"):
+    with pytest.raises(ConfigError, match="seconds above 0"):
         PostgresStore("postgresql://db", timeout=timeout)
 
 

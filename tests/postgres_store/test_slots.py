@@ -53,8 +53,18 @@ def test_a_commit_that_is_never_confirmed(proxied, held, backends, change, commi
         proxy.delay = 60
         threading.Thread(target=cut_once_committed).start()
 
+    def cut_once_sent():
+        proxy.requests_seen.wait()
+        proxy.drops_requests = False
+        proxy.reset()
+
+    def lose_the_commit():
+        proxy.drops_requests = True
+        proxy.requests_seen.clear()
+        threading.Thread(target=cut_once_sent).start()
+
     with pytest.raises(StoreError):
-        store.apply(midway(batch, lose_the_reply if commit == "made" else proxy.reset))
+        store.apply(midway(batch, lose_the_reply if commit == "made" else lose_the_commit))
     wait_until(lambda: not backends("state <> 'idle'"), "the transaction to end")
     wait_until(lambda: held() == 1, "the release, with no other call to prompt it")
     finish_cleanup(store)

@@ -8,6 +8,7 @@ import pytest
 
 from throttle_core import Batch, Change, StoreError
 from throttle_postgres import PostgresStore
+from throttle_postgres._table import Table
 
 from ..support.processes import ROOT, wait_until
 from .calls import HOUR, NOW, midway, spending, used
@@ -126,21 +127,52 @@ def test_the_table_stops_growing_under_a_stream_of_new_clients(shared_postgres, 
     store, sizes = open_store(), []
     store.apply(spending("lasting"))
     for wave in range(8):
-        for client in range(4):
-            store.apply(spending(*(f"{wave}:{client}:{rule}" for rule in range(25))))
+        for client in range(2):
+            store.apply(spending(*(f"{wave}:{client}:{rule}" for rule in range(32))))
+        store.get([], NOW)  # It follows the sweep.
         sizes += shared_postgres.sql(f"SELECT count(*) FROM {table}")
         shared_postgres.sql(f"UPDATE {table} SET expires = now() WHERE key <> 'lasting'")
-    assert sizes == [(101,)] * 8
+    assert sizes == [(65,)] * 8
     assert used(store, spending("lasting")) == 1
+
+
+def test_a_sweep_reads_a_few_pages_however_many_rows_are_dead(shared_postgres, table):
+    shared_postgres.sql(
+        FORMAT_1.format(table) + f"; INSERT INTO {table}"
+        " SELECT n, convert_to(repeat('x', 99), 'utf8'), now() FROM generate_series(1, 50000) n"
+    )
+    [sweep] = re.findall("DELETE[^;]*", Table(table, 1).tidy(64, revokes=False))
+    with psycopg.connect(shared_postgres.url) as dump:
+        dump.execute("SELECT txid_current()")
+        shared_postgres.sql(f"DELETE FROM {table}")
+        [([plan],)] = shared_postgres.sql(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sweep}")
+    assert plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"] < 50  # Of 1,000.
+
+
+def test_a_call_does_not_wait_for_its_sweep_or_fail_with_it(
+    shared_postgres, open_store, backends, table, caplog
+):
+    shared_postgres.sql(
+        FORMAT_1.format(table) + f"; CREATE FUNCTION {table}() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM pg_sleep(60); END';"
+        f"CREATE TRIGGER slow BEFORE DELETE ON {table} EXECUTE FUNCTION {table}()"
+    )
+    store = open_store()
+    assert store.apply(spending("a")).admitted
+    [sweeper] = wait_until(lambda: backends("wait_event = 'PgSleep'"), "the sweep")
+    shared_postgres.sql(f"SELECT pg_cancel_backend({sweeper})")
+    assert (used(store, spending("a")), "could not be removed" in caplog.text) == (1, True)
 
 
 def test_the_sweep_passes_over_a_row_that_somebody_is_writing(shared_postgres, open_store, table):
     store = open_store()
     store.apply(spending("renewed"))
+    store.get([], NOW)
     shared_postgres.sql(f"UPDATE {table} SET expires = now()")
     with psycopg.connect(shared_postgres.url) as other:
         other.execute(f"UPDATE {table} SET expires = now() + '1 hour'")
-        store.apply(spending("new"))
+        store.apply(spending(*map(str, range(64))))
+        store.get([], NOW)  # It follows the sweep.
     assert used(store, spending("renewed")) == 1
 
 

@@ -5,6 +5,13 @@ from ..support.processes import free_port
 from ..support.redis_servers import RedisServer
 
 
+@pytest.fixture(autouse=True)
+def patient_by_default(monkeypatch):
+    """A busy test machine must not pass for an outage. A test that needs a timeout sets one."""
+    for module in "_urls", "_store":
+        monkeypatch.setattr(f"throttle_redis.{module}.DEFAULT_TIMEOUT", 20)
+
+
 @pytest.fixture
 def server():
     """A Redis of this test's own, to break."""

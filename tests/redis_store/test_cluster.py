@@ -148,8 +148,10 @@ def test_a_slot_that_moves_under_load_loses_no_count(own_cluster, limit):
     limiter.close()
 
 
+@pytest.mark.slow
 def test_a_frozen_node_fails_only_its_own_clients(open_site, own_cluster, clock, caplog):
-    site = open_site(limit="2/hour", store=cluster_url(own_cluster), key=lambda r: r.query)
+    url = cluster_url(own_cluster) + "?timeout=0.75"
+    site = open_site(limit="2/hour", store=url, key=lambda r: r.query)
     homes = {}
     for number in range(20):
         site.get(query=str(number))
@@ -161,7 +163,7 @@ def test_a_frozen_node_fails_only_its_own_clients(open_site, own_cluster, clock,
         assert {site.get(query=homes[0]).figures for _ in range(20)} == {None}
         assert [site.get(query=homes[home]).figures for home in (1, 2)] == [(2, 1, 3600)] * 2
     own_cluster[0].admin.script_flush()  # As after a restart: the probe then takes two commands.
-    clock.advance(1)
+    clock.advance(2)
     assert site.get(query=homes[0]).figures is not None
     # Three requests waited, the first on the connection that it had; and one has just connected.
     assert own_cluster[0].admin.info()["total_connections_received"] == 3

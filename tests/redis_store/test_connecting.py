@@ -91,7 +91,7 @@ def test_a_connection_class_of_the_users_own_is_used_and_has_no_async_twin(serve
         ("redis://:1?hunter2=x@cache", "write / as %2F"),
         ("redis://:hunter2@cache/limits", "ends in a database number"),
         ("redis://:hunter2@cache?timout=1", "unknown option 'timout'"),
-        ("redis://:hunter2@cache?timeout=soon", "bad option"),
+        ("redis://:hunter2@cache?timeout=soon", "timeout"),
         ("redis://:hunter2@cache?timeout=0", "above 0"),
         ("redis://:hunter2@cache?ssl_cert_reqs=none", "start the URL with rediss://"),
         ("rediss://:hunter2@cache?ssl_cert_reqs=maybe", "bad option"),

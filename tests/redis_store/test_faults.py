@@ -14,8 +14,8 @@ from ..support.sites import OTHER
 
 
 @pytest.fixture
-def site(open_site, server):
-    site = open_site(limit="3/minute", store=server.url)
+def site(open_site, server, request):
+    site = open_site(limit="3/minute", store=server.url + getattr(request, "param", ""))
     assert site.get().figures == (3, 2, 60)
     return site
 
@@ -23,7 +23,7 @@ def site(open_site, server):
 @pytest.fixture
 def recovered(site, server, clock):
     def check():
-        clock.advance(1)
+        clock.advance(2)  # The breaker's pause.
         assert site.statuses(4, ip=OTHER) == [200, 200, 200, 429]
         assert server.keys_without_expiry() == []
 
@@ -46,11 +46,13 @@ def test_a_request_is_one_call_whatever_its_rules(open_site, server):
     assert (len(server.admin.keys()), server.keys_without_expiry()) == (4, [])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("site", ["?timeout=1"], indirect=True)
 def test_frozen(site, server, clock, recovered, caplog):
     server.admin.config_resetstat()
     with server.frozen():
         assert passes_uncounted(site, 20)
-        clock.advance(1)
+        clock.advance(2)  # The breaker's pause.
         assert passes_uncounted(site, 20)
     # Three failures and one probe waited. The first had a connection, and each other made one.
     wait_until(lambda: server.admin.info()["total_connections_received"] >= 3, "the backlog")
@@ -97,7 +99,7 @@ def test_a_read_only_replica(site, server, recovered, caplog):
 
 def test_a_reply_slower_than_the_timeout_is_charged_once(open_site, server):
     with SlowProxy(server.port) as proxy:
-        site = open_site(limit="9/minute", store=f"redis://127.0.0.1:{proxy.port}")
+        site = open_site(limit="9/minute", store=f"redis://127.0.0.1:{proxy.port}?timeout=1")
         site.get()
         proxy.flowing.clear()
         assert passes_uncounted(site, 1)

@@ -80,7 +80,7 @@ def open_store(call):
     stores = []
 
     def make(url):
-        stores.append(store := RedisStore(url))
+        stores.append(store := RedisStore(url if "?" in url else f"{url}?timeout=0.75"))
         for tag in FIRST, SECOND, THIRD:  # This connects, and loads the script.
             call(store, "apply", Batch([tag + "warm"], [SPEND], NOW))
         return store
@@ -117,13 +117,13 @@ def times_out(call, store, batch):
 
 def test_the_endpoint_is_open_again_as_soon_as_redis_answers(call, nodes, clock):
     rule = Rule("8 at once", name="slots", key=everyone, lease=3600)
-    limiter = Limiter(store=url_of(nodes), clock=clock, namespace=token_hex(6))
+    limiter = Limiter(store=url_of(nodes) + "?timeout=0.75", clock=clock, namespace=token_hex(6))
 
     def hit(_):
         return call(limiter, "hit", rule, "all")
 
     def is_open():
-        clock.advance(1)  # The breaker's pause.
+        clock.advance(2)  # The breaker's pause.
         return call(limiter, "peek", rule, "all").remaining == 8
 
     call(limiter, "release", hit(0))
@@ -132,7 +132,7 @@ def test_the_endpoint_is_open_again_as_soon_as_redis_answers(call, nodes, clock)
     with ThreadPoolExecutor(20) as threads, frozen(nodes):
         assert all(decision.degraded for decision in threads.map(hit, range(20)))
     wait_until(lambda: sum(node.script_calls() for node in nodes), "the late calls")
-    wait_until(is_open, "all the slots", seconds=5)
+    wait_until(is_open, "all the slots")
     call(limiter, "close")
 
 
@@ -143,7 +143,7 @@ def test_a_late_call_gives_back_only_its_own_slots_and_its_rates_stand(call, nod
     with frozen(nodes):
         times_out(call, store, batch)
     wait_until(lambda: units_spent(nodes[0], keys[1]) == 2, "the late call")
-    wait_until(lambda: slots_held(nodes[0], keys[0]) == 1, "its slot", seconds=5)
+    wait_until(lambda: slots_held(nodes[0], keys[0]) == 1, "its slot")
     assert units_spent(nodes[0], keys[1]) == 2
 
 
@@ -162,7 +162,7 @@ def test_a_late_call_that_took_nothing_frees_nothing(call, server, open_store, w
     with server.frozen():
         times_out(call, store, Batch(["other", "rate"], [TAKE, SPEND], NOW))
     wait_until(lambda: units_spent(server, "rate") == 2, "the second late call")
-    wait_until(lambda: not slots_held(server, "other"), "its slot", seconds=5)
+    wait_until(lambda: not slots_held(server, "other"), "its slot")
     assert slots_held(server, "slots") == held
 
 
@@ -175,7 +175,7 @@ def test_releases_that_time_out_are_made_once_whether_or_not_they_were_sent(
         # The first has a connection, the next wait for one, and the last meet a node's breaker.
         for outcome in outcomes[:5]:
             times_out(call, store, outcome.undo())
-    wait_until(lambda: slots_held(nodes[0], key) <= 3, "the releases", seconds=5)
+    wait_until(lambda: slots_held(nodes[0], key) <= 3, "the releases")
     call(store, "close")
     assert slots_held(nodes[0], key) == 3
 
@@ -186,18 +186,18 @@ def test_a_late_release_that_finds_the_script_gone_is_made(call, server, open_st
     server.admin.script_flush()
     with server.frozen():
         times_out(call, store, outcome.undo())
-    wait_until(lambda: not slots_held(server, "slots"), "the release", seconds=5)
+    wait_until(lambda: not slots_held(server, "slots"), "the release")
 
 
 def test_a_call_that_had_only_part_of_the_timeout_is_undone(call, server, open_store):
     with Proxy(server.port) as proxy:
-        store = open_store(f"redis://127.0.0.1:{proxy.port}?timeout=1")
+        store = open_store(f"redis://127.0.0.1:{proxy.port}?timeout=3")
         server.admin.script_flush()
-        proxy.delay = 0.7
+        proxy.delay = 2.2
         times_out(call, store, Batch(["slots", "rate"], [TAKE, SPEND], NOW))
         proxy.delay = 0
         assert units_spent(server, "rate") == 1
-        wait_until(lambda: not slots_held(server, "slots"), "the slot", seconds=5)
+        wait_until(lambda: not slots_held(server, "slots"), "the slot")
         call(store, "close")
 
 
@@ -213,8 +213,8 @@ def test_a_frozen_node_strands_no_slot_on_the_others(call, three_nodes, open_sto
     with three_nodes[1].frozen():
         times_out(call, store, batch)
         times_out(call, store, outcome.undo())
-        wait_until(lambda: not slots_held(three_nodes[2], keys[2]), "the third node", seconds=5)
-    wait_until(lambda: held() == [0, 0, 0], "all the slots", seconds=5)
+        wait_until(lambda: not slots_held(three_nodes[2], keys[2]), "the third node")
+    wait_until(lambda: held() == [0, 0, 0], "all the slots")
 
 
 def test_a_cancelled_call_gives_back_its_slots_on_every_node(three_nodes):
@@ -267,9 +267,9 @@ def test_few_threads_and_connections_wait_for_replies_that_never_come(call, serv
     server.admin.client_pause(60_000, all=False)  # It answers a PING, but holds every script.
     for _ in range(12):
         times_out(call, store, batch)
-    wait_until(lambda: clients() <= 5 and len(threads()) <= 1, "the oldest to close", seconds=5)
+    wait_until(lambda: clients() <= 5 and len(threads()) <= 1, "the oldest to close")
     call(store, "close")
-    wait_until(lambda: not clients() and not threads(), "all to close", seconds=5)
+    wait_until(lambda: not clients() and not threads(), "all to close")
 
 
 def test_releases_that_found_no_server_are_sent_when_it_is_back(server, call, clock):

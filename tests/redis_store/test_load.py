@@ -1,15 +1,17 @@
-"""Bursts and floods. These run with the default timeout: load must not pass for an outage."""
+"""Bursts and floods. Counts stay exact, and load does not pass for an outage."""
 
 import asyncio
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
+from types import SimpleNamespace
 
 import pytest
 
 from throttle_asgi import ThrottleMiddleware
 from throttle_core import Limiter, RequestInfo
+from throttle_redis import _pool
 
 REQUEST = RequestInfo(remote_addr="198.51.100.7")
 
@@ -67,7 +69,16 @@ def test_200_threads_admit_exactly_700(limiter):
     assert reasons_from_200_threads(limiter) == {"ok": 700, "limited": 1300}
 
 
-def test_threads_that_wait_to_connect_to_a_frozen_redis_fail_together(limiter, server):
+def test_the_processs_own_work_does_not_count_against_a_wait_for_a_connection(monkeypatch):
+    monkeypatch.setattr(_pool, "process_time", time.monotonic)  # It computes all the time.
+    monkeypatch.setattr(_pool, "_MAX_EXTRA_TIMEOUTS", 1000)
+    connection = SimpleNamespace(due=0)
+    pool = _pool.Pool(lambda: time.sleep(0.2) or connection, timeout=0.05)
+    assert pool.take(0.05)[0] is connection
+
+
+def test_threads_that_wait_to_connect_to_a_frozen_redis_fail_together(server, clock):
+    limiter = Limiter(limit="700/hour", store=server.url + "?timeout=0.25", clock=clock)
     server.admin.config_resetstat()
     with server.frozen():
         assert reasons_from_200_threads(limiter) == {"store_error": 2000}
@@ -102,7 +113,9 @@ def test_a_cancelled_request_never_gives_its_reply_to_another(limiter, server):
     assert asyncio.run(scenario()) == ([699 - number for number in range(1, 40, 2)], 698)
 
 
-def test_the_loop_runs_while_redis_is_frozen_and_all_who_wait_are_let_go(limiter, server):
+def test_the_loop_runs_while_redis_is_frozen_and_all_who_wait_are_let_go(server, clock):
+    limiter = Limiter(limit="700/hour", store=server.url + "?timeout=0.25", clock=clock)
+
     async def scenario():
         with server.frozen():
             waiting = asyncio.gather(*(limiter.adecide(REQUEST, 0) for _ in range(1200)))
@@ -117,12 +130,12 @@ def test_the_loop_runs_while_redis_is_frozen_and_all_who_wait_are_let_go(limiter
 
 
 def test_an_app_that_hogs_the_loop_does_not_switch_the_limiter_off(server):
-    limiter = Limiter(limit="700/hour", store=server.url + "?timeout=0.02")
+    limiter = Limiter(limit="700/hour", store=server.url + "?timeout=0.08")
 
     async def scenario():
         deciding = asyncio.create_task(limiter.adecide(REQUEST, 0))
         while not deciding.done():
-            time.sleep(0.025)  # noqa: ASYNC251 (every turn takes longer than the timeout)
+            time.sleep(0.1)  # noqa: ASYNC251 (every turn takes longer than the timeout)
             await asyncio.sleep(0)
         return deciding.result()
 

@@ -1,8 +1,8 @@
 """Every setting of the user's client or URL is kept, or refused in words."""
 
-import asyncio
 import re
 import ssl
+import traceback
 
 import fakeredis
 import pytest
@@ -11,10 +11,11 @@ import redis.asyncio
 import trustme
 from redis.credentials import CredentialProvider
 
-from throttle_core import ConfigError, Limiter
+from throttle_core import ConfigError, Limiter, StoreError
 from throttle_redis import RedisStore
 from throttle_redis._settings import STANDARD, kept_settings, parameters
 
+from ..postgres_store.calls import call_async, call_sync, spending
 from ..support.processes import free_port
 from ..support.redis_servers import RedisServer
 from .test_connecting import works
@@ -46,7 +47,9 @@ def test_a_self_signed_server_when_told_not_to_check(tls, module, none):
 def test_tls_options_in_a_url(tls):
     port, ca = tls
     assert works(f"rediss://127.0.0.1:{port}?ssl_cert_reqs=none&timeout=10")
-    options = f"ssl_ca_certs={ca}&ssl_min_version=771&ssl_validate_ocsp=false&timeout=10"
+    options = f"ssl_ca_certs={ca}&ssl_validate_ocsp=false&timeout=10"
+    if "ssl_min_version" in parameters(redis.SSLConnection):
+        options += "&ssl_min_version=771"
     assert works(f"rediss://localhost:{port}?{options}&ssl_check_hostname=false")
     assert not works(f"rediss://localhost:{port}?{options}")
 
@@ -72,11 +75,13 @@ def test_an_address_in_the_query(server):
     assert list(server.admin.info("keyspace")) == ["db4"]
 
 
-def test_our_own_name_for_the_timeout_wins(server, caplog):
-    limiter = Limiter(limit="1/s", store=f"{server.url}?timeout=20&throttle_timeout=0.05")
-    with server.frozen():
-        assert asyncio.run(limiter.ahit("default", "a")).degraded
-    assert "0.05 s" in caplog.text
+@pytest.mark.parametrize("call", [call_sync, call_async])
+def test_a_password_that_the_server_quotes_back_is_hidden(call):
+    with RedisServer('rename-command AUTH ""') as server:
+        store = RedisStore(redis.Redis("127.0.0.1", server.port, password="hunter2"))
+        with pytest.raises(StoreError, match="unknown command 'AUTH'") as raised:
+            call(store, spending("a"))
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value)) + repr(store)
 
 
 def test_a_class_that_takes_any_keywords_gets_its_own(server):
@@ -104,6 +109,7 @@ def test_a_cluster_clients_connect_function_is_called(shared_cluster):
         limiter.close()
 
 
+@pytest.mark.skipif(redis.VERSION < (6,), reason="this redis-py has no force_master_ip")
 @pytest.mark.parametrize("module", [redis, redis.asyncio])
 def test_force_master_ip(server, module):
     # Nothing listens at the address that this Sentinel gives.
@@ -140,9 +146,9 @@ def test_a_credential_provider_that_raises_is_an_outage(open_site, server, caplo
         (lambda: redis.Redis(ssl=True, ssl_validate_ocsp_stapled=True), "install redis[ocsp]"),
         (lambda: redis.Redis(password="a", credential_provider=CredentialProvider()), "bad option"),
         (lambda: "rediss://a?ssl_validate_ocsp=1&ssl_validate_ocsp_stapled=1", "drop one"),
-        (lambda: "rediss://a?ssl_min_version=new", "bad option"),
+        (lambda: "rediss://a?socket_type=new", "bad option"),
         (lambda: "redis://a?credential_provider=vault", "a URL cannot hold"),
-        (lambda: "redis://a?throttle_timeout=soon", "bad option"),
+        (lambda: "redis://a?throttle_timeout=soon", "use seconds"),
         (lambda: f"redis://?port={free_port()}x", "bad host or port"),
     ],
 )

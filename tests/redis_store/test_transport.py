@@ -95,7 +95,7 @@ def test_a_server_that_is_not_redis_is_named(call):
 def test_a_pause_of_the_process_at_the_socket_fails_no_call(server):
     class PausedSocket(socket.socket):
         def send(self, data):
-            threading.Event().wait(0.3 * (b"EVAL" in data))  # As when a large heap is collected.
+            threading.Event().wait(1.1 * (b"EVAL" in data))  # As when a large heap is collected.
             return super().send(data)
 
     class Paused(redis.Connection):
@@ -107,7 +107,7 @@ def test_a_pause_of_the_process_at_the_socket_fails_no_call(server):
     direct.close()
     with Proxy(server.port, delay=0.005) as proxy:
         pool = redis.ConnectionPool(Paused, host="127.0.0.1", port=proxy.port)
-        store = RedisStore(redis.Redis(connection_pool=pool))
+        store = RedisStore(redis.Redis(connection_pool=pool), timeout=1)
         assert store.apply(SPEND).admitted
         store.close()
 

@@ -159,7 +159,7 @@ def test_urls(tmp_path, monkeypatch):
         ("sqlite://limits.db", "write sqlite:///relative.db"),
         ("sqlite:///", "name a file"),
         ("sqlite:///:memory:", 'use "memory://"'),
-        ("sqlite:///a.db?mode=ro", "the only option is ?timeout="),
+        ("sqlite:///a.db?mode=ro", "only options are ?timeout="),
         ("sqlite:///a.db?timeout=-1", "above 0"),
     ],
 )
@@ -183,3 +183,17 @@ INSERT INTO states VALUES ('throttle:v1:{qsWupeM0yY67PrnF}:rule:3600000',
 def test_format_1(path):
     sql(path, FORMAT_1)
     assert limiter_on(path).hit(RULE, "ann").remaining == 92
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: SQLiteStore("postgresql://app:hunter2@db/shop"),
+        lambda: Limiter(store="sqlite://app:hunter2@/a.db"),
+        lambda: Limiter(store="sqlite:///a.db?password=hunter2"),
+    ],
+)
+def test_a_password_that_is_given_to_sqlite_is_not_repeated(make):
+    with pytest.raises(ConfigError) as raised:
+        make()
+    assert "hunter2" not in str(raised.value)

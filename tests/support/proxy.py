@@ -15,6 +15,7 @@ class Proxy:
     def __init__(self, server_port, delay=0.0):
         self.port, self.delay, self.trickle = free_port(), delay, 0.0
         self.connections = 0
+        self.drops_requests = False
         self.requests_seen = threading.Event()
         self._server_port = server_port
         self._clients = []
@@ -60,7 +61,8 @@ class Proxy:
             replying = asyncio.create_task(self._reply(from_server, to_client))
             try:
                 while data := await from_client.read(65536):
-                    to_server.write(data)
+                    if not self.drops_requests:
+                        to_server.write(data)
                     self.requests_seen.set()
             finally:
                 replying.cancel()

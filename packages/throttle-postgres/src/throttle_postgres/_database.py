@@ -11,19 +11,24 @@ from throttle_core import StoreError
 from ._calls import Draft, Failure
 from ._connection import Connection
 from ._settings import Settings
-from ._table import ROWS_PER_CLEAR, STATE_COLUMN, Table, ask_status
+from ._table import ROWS_BETWEEN_SWEEPS, ROWS_PER_CLEAR, STATE_COLUMN, Table, ask_status
 
 _ANOTHER_WORKER_WAS_QUICKER = (
     errors.DuplicateTable,
     errors.DuplicateObject,
     errors.UniqueViolation,
 )
+_ENDED_EARLY = "the connection ended in the middle of a transaction"
 _OUT_OF_RESOURCES = "53"  # The class of SQLSTATEs for a lack of disk, memory or connections.
 # libpq gives no SQLSTATE for a refused connection, and PgBouncer gives one for all of its errors.
 _NO_CONNECTION_LEFT = re.compile(
     "too many (clients|connections)|connection slots are reserved"
     "|no more connections allowed|query_wait_timeout"
 )
+
+
+class RolledBack(StoreError):
+    """The server ended a transaction before its commit, as it does when this process stalls."""
 
 
 class Database:
@@ -33,6 +38,10 @@ class Database:
         self._settings = settings
         self._table = Table(settings.table, settings.timeout)
         self._connection: Connection | None = None
+        self._last_address: object = None
+        self._new_rows = 0
+        self._is_first_chore = True
+        self.has_chores = False
         self.waits_for_pooler = False
         """Whether the last login got no reply to a trivial query. Any thread may read this."""
 
@@ -50,9 +59,21 @@ class Database:
         return _make_draft(self._start(self._table.lock_and_read(keys, with_id)))
 
     def commit(self, draft: Draft) -> None:
-        """Make a draft's changes. This is never tried twice, since it may have worked."""
-        new_rows = sum(key not in draft.keys_found for key in draft.writes)
-        self._run(self._table.write_and_commit(draft.writes, draft.deletes, new_rows))
+        """Make a draft's changes. After any error but `RolledBack`, they may have been made."""
+        try:
+            if self._connection and self._connection.is_lost:
+                raise RolledBack(_ENDED_EARLY)
+            self._run(self._table.write_and_commit(draft.writes, draft.deletes))
+        except errors.IdleInTransactionSessionTimeout:
+            raise RolledBack(_ENDED_EARLY) from None
+        self._new_rows += len(draft.writes.keys() - draft.keys_found)
+        self.has_chores = self._is_first_chore or self._new_rows >= ROWS_BETWEEN_SWEEPS
+
+    def do_chores(self) -> None:
+        """Remove some expired rows. A process's first call also takes back default grants."""
+        new_rows, is_first = max(self._new_rows, ROWS_BETWEEN_SWEEPS), self._is_first_chore
+        self._new_rows, self._is_first_chore, self.has_chores = 0, False, False
+        self._run(self._table.tidy(new_rows, revokes=is_first))
 
     def clear_some(self, prefix: str) -> bool:
         """Delete some of the keys with a prefix, and return whether more may be left."""
@@ -73,13 +94,12 @@ class Database:
 
     def _start(self, sql: str) -> list[list[str]]:
         """Make the first round trip of a transaction. It commits nothing, so it may be repeated."""
-        was_idle = self.is_connected
         try:
             return self._run_on_our_table(sql)
         except psycopg.Error:
-            if not (was_idle and self._connection and self._connection.is_lost):
+            if not (self._connection and self._connection.is_lost):
                 raise
-        self.disconnect()  # The server closed the idle connection, as it does when it restarts.
+        self.disconnect()  # The server closed the connection, as it does when it restarts.
         return self._run_on_our_table(sql)
 
     def _run_on_our_table(self, sql: str) -> list[list[str]]:
@@ -121,7 +141,8 @@ class Database:
     def _run(self, sql: str) -> list[list[str]]:
         if self._connection is None:
             self.waits_for_pooler = False
-            self._connection = Connection(self._settings)
+            self._connection = Connection(self._settings, self._last_address)
+            self._last_address = self._connection.address
             # A pooler with no server connection to spare lets a client in, and then says nothing.
             self.waits_for_pooler = True
             self._connection.run("SELECT 1")
@@ -132,7 +153,7 @@ class Database:
 def explain(error: Exception, settings: Settings, waits_for_pooler: bool = False) -> Failure:
     """Say in one line what went wrong, and where."""
     where = f"PostgreSQL at {settings.server}"
-    if isinstance(error, TimeoutError | errors.ConnectionTimeout | errors.LockNotAvailable):
+    if isinstance(error, TimeoutError | errors.LockNotAvailable):
         message = f"{where} did not answer within {settings.timeout:g} s"
         hint = ": its pooler seems to have no free connection" if waits_for_pooler else ""
         return Failure(message + hint, settings.timeout, full=waits_for_pooler)

@@ -1,13 +1,16 @@
 """Runs a group of calls as one transaction, and answers each of them whatever happens."""
 
+import logging
 from collections.abc import Iterable, Sequence
 
 from throttle_core import Outcome
 
 from ._calls import Call, Clear, Draft, Failure, Get, KeyCall
-from ._database import Database, explain
+from ._database import Database, RolledBack, explain
 from ._settings import Settings
 from ._slot_cleanup import SlotCleanup
+
+_log = logging.getLogger("throttle")
 
 
 class Executor:
@@ -17,17 +20,19 @@ class Executor:
         self._settings = settings
         self._database = Database(settings)
         self._cleanup = SlotCleanup()
+        self._has_warned = False
 
     @property
     def has_cleanup(self) -> bool:
         """Whether `run` has slots to give back, even with no calls."""
         return self._cleanup.has_work
 
-    def run(self, group: Sequence[KeyCall]) -> None:
+    def run(self, group: Sequence[KeyCall], may_repeat: bool = True) -> None:
         """Lock and read the calls' keys, run the calls in order, and write what they changed."""
         calls = [call for call in group if call.is_wanted]
         try:
-            calls[:0] = self._cleanup.take_releases(self._database)
+            if may_repeat:
+                calls[:0] = self._cleanup.take_releases(self._database)
             if not calls:
                 return
             keys = {key for call in calls for key in call.keys}
@@ -35,12 +40,25 @@ class Executor:
                 self._answer(self._run_each(calls, self._database.read(keys)))
                 return
             draft = self._database.begin(keys, with_id=any(call.has_slots for call in calls))
-        except Exception as error:
+            self._commit(self._run_each(calls, draft), draft)
+        except Exception as error:  # Nothing was committed.
+            if may_repeat and isinstance(error, RolledBack):
+                self._database.disconnect()
+                return self.run(calls, may_repeat=False)
             for call in calls:
                 self._cleanup.repeat(call)
             self._fail(calls, error)
-        else:
-            self._commit(self._run_each(calls, draft), draft)
+
+    def do_chores(self) -> None:
+        """Tidy the table if that is due. It comes after the answers, and fails no call."""
+        try:
+            if self._database.has_chores:
+                self._database.do_chores()
+        except Exception as error:
+            self._database.disconnect()
+            if not self._has_warned:
+                self._has_warned = True
+                _log.warning("Expired counts could not be removed: %s", self.explain(error).message)
 
     def clear(self, call: Clear) -> None:
         """Delete some of the keys with the call's prefix."""
@@ -74,6 +92,8 @@ class Executor:
     def _commit(self, results: dict[KeyCall, object], draft: Draft) -> None:
         try:
             self._database.commit(draft)
+        except RolledBack:
+            raise
         except Exception as error:
             for call, result in results.items():
                 if draft.transaction_id and call.has_slots and isinstance(result, Outcome):

@@ -11,6 +11,7 @@ from psycopg import ProgrammingError, pq
 from psycopg.conninfo import conninfo_to_dict
 
 from throttle_core import ConfigError
+from throttle_core.serving import choose_timeout
 
 SCHEME = re.compile(r"postgres(?:ql)?(?P<driver>\+\w+)?://", re.IGNORECASE)
 _URL = re.compile(
@@ -25,7 +26,17 @@ _CHOICES = {
     "gssencmode": "disable prefer require",
     "target_session_attrs": "any read-write read-only primary standby prefer-standby",
 }
-_LONGEST_TIMEOUT = 3600
+# Other drivers' options for their own pools, statement caches and deadlines. None concerns TLS.
+_IGNORED = (
+    "pgbouncer connection_limit pool_timeout socket_timeout max_connection_lifetime "  # Prisma
+    "max_idle_connection_lifetime "
+    "statement_cache_size prepared_statement_cache_size max_cached_statement_lifetime "  # asyncpg
+    "max_cacheable_statement_size command_timeout async_fallback "
+    "pool_max_conns pool_min_conns statement_cache_capacity default_query_exec_mode "  # pgx
+    "prepare_threshold preparethreshold pool supa"  # psycopg, JDBC, Rails and Supabase
+)
+_HOST_AND_PORT = re.compile(r"(?:\[(.*)\]|([^/@:,]+))(?::([^:]*))?")
+_DEFAULT_TIMEOUT = 1.0
 _HOW_TO_WRITE = (
     'write it like "postgresql://user:password@host:5432/database", and percent-encode any space, '
     "%, /, ? or @ in its parts (@ is %40)"
@@ -48,47 +59,72 @@ class Settings:
         return f"{host or 'the default host'}{f':{port}' if port else ''}/{database or ''}"
 
 
-def read_settings(url: str, timeout: float, table: str) -> Settings:
-    """Check the store's arguments. An option in the URL wins over the argument of that name."""
+def read_settings(url: str, timeout: float | None, table: str) -> Settings:
+    """Check the store's arguments and the options in its URL."""
     parts = _URL.fullmatch(url.strip()) if isinstance(url, str) else None
     if parts is None or re.search(r"[\s\0]|%00", parts[0]):
         raise _unreadable_url()
     options = _read_query(parts["query"] or "", is_sqlalchemy=bool(parts["driver"]))
-    timeout = _check_timeout(options.pop("throttle_timeout", timeout))
-    table = _check_table(options.pop("throttle_table", table))
+    ours = "timeout", "throttle_timeout", "throttle_table", "schema"
+    chosen = {name: options.pop(name) for name in ours if name in options}
     try:
         address = conninfo_to_dict(f"postgresql://{parts['login'] or ''}{parts['address']}")
     except (ProgrammingError, UnicodeError):
         raise _unreadable_url() from None
     parameters = {name: str(value) for name, value in address.items()} | options
-    return Settings(_check_parameters(parameters), timeout, table)
+    _split_ports_from_hosts(parameters)
+    _check_parameters(parameters)
+    table = _check_table(chosen.get("throttle_table", table))
+    if "schema" in chosen and "." not in table:  # Prisma's spelling.
+        table = _check_table(f"{chosen['schema']}.{table}")
+    return Settings(parameters, choose_timeout(timeout, chosen, _DEFAULT_TIMEOUT), table)
 
 
 def _read_query(query: str, is_sqlalchemy: bool) -> dict[str, str]:
     decode = unquote_plus if is_sqlalchemy else unquote  # To libpq, a plus sign is not a space.
-    options = {}
+    options: dict[str, str] = {}
     for pair in filter(None, query.split("&")):
         if not (option := re.fullmatch(r"(\w+)=(.*)", pair)):
             raise _unreadable_url()
-        name = option[1].lower()
-        if name in options:
+        name, value = option[1].lower(), decode(option[2])
+        if name == "host" and name in options:  # SQLAlchemy's way to name several.
+            options[name] += f",{value}"
+        elif name in options:
             raise ConfigError(f"the PostgreSQL URL has ?{name}= twice: give each option once")
-        options[name] = decode(option[2])
-    # These two are the options that URLs for asyncpg commonly have.
-    options.pop("prepared_statement_cache_size", None)
-    if "ssl" in options:
+        elif name not in _IGNORED.split():
+            options[name] = value
+    if "ssl" in options:  # asyncpg's spelling.
         mode = options.pop("ssl").lower()
-        options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(mode, mode))
+        modes = {"true": ["require", "verify-ca", "verify-full"], "false": ["disable"]}.get(
+            mode, [mode]
+        )
+        if options.setdefault("sslmode", modes[0]).lower() not in modes:
+            raise ConfigError("the PostgreSQL URL's ?ssl= and ?sslmode= disagree: drop one")
     return options
 
 
-def _check_parameters(parameters: dict[str, str]) -> dict[str, str]:
+def _split_ports_from_hosts(parameters: dict[str, str]) -> None:
+    """Turn `host=a:1,b` into libpq's `host=a,b` and `port=1,`. A socket's path may hold colons."""
+    hosts, ports = [], []
+    for host in parameters.get("host", "").split(","):
+        found = _HOST_AND_PORT.fullmatch(host)
+        hosts.append(found[1] or found[2] or "" if found else host)
+        ports.append(found and found[3])
+    if "host" in parameters:
+        parameters["host"] = ",".join(hosts)
+    if any(ports):
+        parameters["port"] = ",".join(port or parameters.get("port", "") for port in ports)
+
+
+def _check_parameters(parameters: dict[str, str]) -> None:
     # The port comes first: with a / in the password, the rest of the password may pass for options.
     for port in filter(None, parameters.get("port", "").split(",")):
         if not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536):
             raise ConfigError(f"the PostgreSQL URL's port is not from 1 to 65535: {_HOW_TO_WRITE}")
     known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
     if unknown := parameters.keys() - known:
+        if any("@" in parameters[name] for name in unknown):  # It is the end of a password.
+            raise _unreadable_url()
         raise ConfigError(
             f"the PostgreSQL URL has the unknown option ?{min(unknown)}=: use "
             "?throttle_timeout=, ?throttle_table= or one of libpq's, such as ?sslmode="
@@ -99,18 +135,6 @@ def _check_parameters(parameters: dict[str, str]) -> dict[str, str]:
             raise ConfigError(f"the PostgreSQL URL's ?{name}= is not one of {', '.join(choices)}")
     if not re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", parameters.get("connect_timeout", "0")):
         raise ConfigError("the PostgreSQL URL's ?connect_timeout= is not a number of seconds")
-    return parameters
-
-
-def _check_timeout(timeout: float | str) -> float:
-    try:
-        if not isinstance(timeout, bool) and 0 < float(timeout) <= _LONGEST_TIMEOUT:
-            return float(timeout)
-    except (TypeError, ValueError):
-        pass
-    raise ConfigError(
-        f"timeout={timeout!r}: use a number of seconds above 0 and up to {_LONGEST_TIMEOUT}"
-    )
 
 
 def _check_table(table: str) -> str:

@@ -1,13 +1,13 @@
 """The PostgreSQL store. It hands each call to its thread, and waits until the deadline."""
 
 import asyncio
-import os
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
-from throttle_core import Batch, Outcome, StoreError
+from throttle_core import Batch, ConfigError, Outcome, StoreError
+from throttle_core.serving import PerProcess
 
 from ._calls import Apply, Call, Clear, Close, Delete, Failure, Get
 from ._settings import read_settings
@@ -28,22 +28,26 @@ class PostgresStore:
         ```
     """
 
-    def __init__(self, url: str, *, timeout: float = 1.0, table: str = "throttle_states") -> None:
+    def __init__(
+        self, url: str, *, timeout: float | None = None, table: str = "throttle_states"
+    ) -> None:
         """Check the settings, without connecting.
 
         Args:
             url: A `postgresql://` or `postgres://` URL with any of libpq's options. SQLAlchemy's
                 spellings, such as `postgresql+asyncpg://`, work too.
-            timeout: The seconds that a whole call may take, connecting included. The URL's
-                `?throttle_timeout=` replaces it.
+            timeout: The seconds that a whole call may take, connecting included. The default is the
+                URL's `?throttle_timeout=` or `?timeout=`, or else 1.
             table: The table's name, with or without a schema. The URL's `?throttle_table=`
                 replaces it.
 
         Raises:
             ConfigError: The URL, the timeout or the table's name cannot be used.
         """
-        self._settings = read_settings(url, timeout, table)
-        self._make_worker()
+        self._settings = settings = read_settings(url, timeout, table)
+        self._worker = worker = PerProcess(lambda: Worker(settings))
+        # The thread must not wake at exit, when the TLS library may already be shutting down.
+        weakref.finalize(self, lambda: worker.get().dismiss()).atexit = False
 
     def __repr__(self) -> str:
         """Name the server and the table, without any password."""
@@ -104,7 +108,7 @@ class PostgresStore:
 
     def close(self) -> None:
         """Close this process's connection and end its thread. The next call starts them again."""
-        if self._find_worker().is_running:
+        if self._worker.get().is_running:
             with suppress(StoreError):  # The thread closes as soon as it stops waiting.
                 self._run(Close())
 
@@ -127,13 +131,13 @@ class PostgresStore:
 
     async def aclose(self) -> None:
         """The async version of `close`."""
-        if self._find_worker().is_running:
+        if self._worker.get().is_running:
             with suppress(StoreError):
                 await self._arun(Close())
 
     def _run(self, call: Call) -> Any:
         try:
-            self._find_worker().submit(call)
+            self._worker.get().submit(call)
             with suppress(TimeoutError):
                 call.future.result(self._settings.timeout)
         except BaseException:
@@ -143,7 +147,14 @@ class PostgresStore:
 
     async def _arun(self, call: Call) -> Any:
         try:
-            self._find_worker().submit(call)
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise ConfigError(
+                "the PostgreSQL store's async calls need asyncio, not Trio: serve the app on "
+                "asyncio, as with `hypercorn -k asyncio`"
+            ) from None
+        try:
+            self._worker.get().submit(call)
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._settings.timeout):
                     await asyncio.wrap_future(call.future)
@@ -155,7 +166,7 @@ class PostgresStore:
     def _collect(self, call: Call) -> Any:
         """An answer that has come counts, even if a blocked event loop let the deadline pass."""
         is_late = call.future.cancel()
-        result = self._find_worker().explain(TimeoutError()) if is_late else call.future.result()
+        result = self._worker.get().explain(TimeoutError()) if is_late else call.future.result()
         if isinstance(result, Failure):
             raise StoreError(result.message, waited=result.waited, full=result.full)
         return result
@@ -163,17 +174,4 @@ class PostgresStore:
     def _abandon(self, call: Call) -> None:
         """The thread undoes a call that is cancelled before it answers, and this the others."""
         if not call.future.cancel() and isinstance(outcome := call.future.result(), Outcome):
-            self._find_worker().submit(Release(outcome.undo()))
-
-    def _find_worker(self) -> Worker:
-        # A child has neither its parent's thread nor the right to use its connection. The process
-        # id shows even a fork that Python is not told of, as under uWSGI.
-        if self._pid != os.getpid():
-            self._make_worker()
-        return self._worker
-
-    def _make_worker(self) -> None:
-        self._worker = worker = Worker(self._settings)
-        self._pid = os.getpid()
-        # The thread must not wake at exit, when the TLS library may already be shutting down.
-        weakref.finalize(self, worker.dismiss).atexit = False
+            self._worker.get().submit(Release(outcome.undo()))

@@ -5,8 +5,8 @@ column. So the server itself refuses to touch a table that is somebody else's or
 even one that was swapped in while a worker ran.
 
 The advisory locks belong to the format too, since releases that share a table must agree on them.
-Each is the pair of the table's OID and a number: `_lock_number(key)` for a key, and -1 for the
-whole table. Row locks would not do, because a key that has no row yet cannot be locked.
+Each is the pair of the table's OID and a number: `_lock_number(key)` for a key, -1 for the whole
+table, and -2 for its grants. Row locks would not do, since a key that has no row cannot be locked.
 
 Values are written into the SQL as literals. A message with parameters can hold only one statement,
 and the server's limit on idle transactions does not cover a client that stalls between two.
@@ -18,7 +18,8 @@ from zlib import crc32
 
 STATE_COLUMN = "state_v1"
 ROWS_PER_CLEAR = 1000
-_ROWS_SWEPT_PER_NEW_ROW = 8
+ROWS_BETWEEN_SWEEPS = 64
+_BYTES_SWEPT_PER_NEW_ROW = 1024  # The room that about eight rows take.
 _LONGEST_LIFE = 10**15  # Some 30,000 years, in milliseconds. A timestamp ends at 294,276.
 
 
@@ -42,7 +43,7 @@ class Table:
         )
 
     def create(self) -> str:
-        """Create the table and its index, or neither."""
+        """Create the table and its index, or neither. Only its owner may use it."""
         return (
             f"{self._begin}"
             f"CREATE TABLE {self._name} ("
@@ -50,6 +51,7 @@ class Table:
             f"{STATE_COLUMN} bytea NOT NULL, "
             "expires timestamptz NOT NULL);"
             f"CREATE INDEX ON {self._name} (expires);"
+            f"{self._revoke_default_grants(spares_writers=False)}"
             "COMMIT"
         )
 
@@ -78,9 +80,9 @@ class Table:
         )
 
     def write_and_commit(
-        self, writes: Mapping[str, tuple[bytes, int]], deletes: Collection[str], new_rows: int
+        self, writes: Mapping[str, tuple[bytes, int]], deletes: Collection[str]
     ) -> str:
-        """Delete keys, write each (state, time to live), sweep, and end the transaction."""
+        """Delete keys, write each (state, time to live), and end the transaction."""
         sql = ""
         if deletes:
             sql += f"DELETE FROM {self._name} WHERE key = ANY({_quote_all(deletes)});"
@@ -94,14 +96,25 @@ class Table:
                 " ON CONFLICT (key) DO UPDATE"
                 f" SET {STATE_COLUMN} = excluded.{STATE_COLUMN}, expires = excluded.expires;"
             )
-        if new_rows:
-            # The sweep comes last and never waits for a row, so it cannot cause a deadlock.
-            sql += (
-                f"DELETE FROM {self._name} WHERE key = ANY(ARRAY("
-                f"SELECT key FROM {self._name} WHERE expires <= now() ORDER BY expires"
-                f" LIMIT {_ROWS_SWEPT_PER_NEW_ROW * new_rows} FOR UPDATE SKIP LOCKED));"
-            )
         return sql + "COMMIT"
+
+    def tidy(self, new_rows: int, revokes: bool) -> str:
+        """Delete the expired rows on a few random pages, in proportion to the rows just added.
+
+        A walk along the index would have no bound: while any session holds a long transaction, it
+        has to step over every row that was deleted since. The sweep never waits for a row, so it
+        cannot cause a deadlock.
+        """
+        size = f"greatest(pg_relation_size('{self._name}'), 1)"
+        percent = f"least(100, 100.0 * {_BYTES_SWEPT_PER_NEW_ROW * new_rows} / {size})"
+        return (
+            f"{self._begin}"
+            f"{self._revoke_default_grants(spares_writers=True) if revokes else ''}"
+            f"DELETE FROM {self._name} WHERE ctid = ANY(ARRAY("
+            f"SELECT ctid FROM {self._name} TABLESAMPLE SYSTEM ({percent})"
+            f" WHERE expires <= now() AND {STATE_COLUMN} IS NOT NULL FOR UPDATE SKIP LOCKED));"
+            "COMMIT"
+        )
 
     def clear_some(self, prefix: str) -> str:
         """Begin a transaction, and count the rows that it deletes, at most `ROWS_PER_CLEAR`.
@@ -116,6 +129,27 @@ class Table:
             f"SELECT key FROM {self._name} WHERE key >= {_quote(prefix)} AND key < {_quote(end)}"
             f" LIMIT {ROWS_PER_CLEAR})) RETURNING {STATE_COLUMN}) SELECT count(*) FROM deleted"
         )
+
+    def _revoke_default_grants(self, spares_writers: bool) -> str:
+        """If we own the table, revoke it from the roles that the owner's default privileges name.
+
+        In a table that is already in use, a role that can log in and write may be another of the
+        site's servers, so it is spared. The roles that PostgREST serves over HTTP cannot log in.
+        """
+        is_writer = "coalesce(rolcanlogin, false) AND has_table_privilege(r.oid, t.oid, 'INSERT')"
+        return f"""DO $$ DECLARE name text; BEGIN FOR name IN
+            SELECT DISTINCT coalesce(quote_ident(rolname), 'PUBLIC') FROM pg_class t
+            JOIN pg_default_acl ON defaclrole = relowner AND defaclobjtype = 'r'
+                AND defaclnamespace IN (0, relnamespace)
+            JOIN aclexplode(defaclacl) by_default ON grantee <> relowner
+            JOIN aclexplode(relacl) USING (grantee)
+            LEFT JOIN pg_roles r ON r.oid = grantee
+            WHERE t.oid = '{self._name}'::regclass AND pg_has_role(relowner, 'USAGE')
+                AND NOT ({is_writer if spares_writers else "false"})
+        LOOP
+            PERFORM pg_advisory_xact_lock({self._oid}, -2);
+            EXECUTE 'REVOKE ALL ON {self._name} FROM ' || name || ' CASCADE';
+        END LOOP; END $$;"""
 
     def _select(self, keys: Iterable[str]) -> str:
         return (

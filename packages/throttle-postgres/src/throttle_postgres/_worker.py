@@ -5,9 +5,9 @@ flood on one key takes that key's lock once for many calls. A thread also lets a
 at its deadline, even during a name lookup, and keeps a blocked event loop from holding locks.
 """
 
+import queue
+import threading
 from collections import deque
-from queue import Empty, SimpleQueue
-from threading import Lock, Thread
 
 from ._calls import Call, Clear, Close, KeyCall
 from ._executor import Executor
@@ -23,9 +23,9 @@ class Worker:
     """A queue of calls, and a thread that runs from a call until it is closed or long idle."""
 
     def __init__(self, settings: Settings) -> None:
-        self._inbox: SimpleQueue[Call] = SimpleQueue()
-        self._lock = Lock()
-        self._thread: Thread | None = None
+        self._inbox: queue.SimpleQueue[Call] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
         # Only the thread uses these two.
         self._waiting: deque[Call] = deque()
         self._executor = Executor(settings)
@@ -41,7 +41,9 @@ class Worker:
         """Queue a call, from any thread. Its future gets its result or a `Failure`."""
         with self._lock:
             if not self.is_running:
-                self._thread = Thread(target=self._serve, name="throttle-postgres", daemon=True)
+                self._thread = threading.Thread(
+                    target=self._serve, name="throttle-postgres", daemon=True
+                )
                 self._thread.start()
             self._inbox.put(call)
 
@@ -64,6 +66,7 @@ class Worker:
                 self._executor.clear(call)
             case _:
                 self._executor.run(self._take_group())
+                self._executor.do_chores()
         return True
 
     def _receive_calls(self) -> None:
@@ -73,7 +76,7 @@ class Worker:
             wait = _SECONDS_BETWEEN_CLEANUPS if has_cleanup else _SECONDS_IDLE_BEFORE_CLOSING
             try:
                 self._waiting.append(self._inbox.get(timeout=wait))
-            except Empty:
+            except queue.Empty:
                 if not has_cleanup:
                     self._waiting.append(Close())
         while not self._inbox.empty():

@@ -19,6 +19,7 @@ from typing import Any
 
 from redis import exceptions
 
+from ._dialer import fetch_credentials
 from ._resp import PING, READ_SIZE, IncompleteReply, read_replies
 from ._sockets import poller
 from ._steps import (
@@ -151,6 +152,7 @@ class AsyncConnection(asyncio.BufferedProtocol):
         await asyncio.sleep(0)  # An eager task factory would run this before the first call is in.
         try:
             async with asyncio.timeout(max(_MIN_CONNECT_TIMEOUT, 4 * self._timeout)):
+                await fetch_credentials(self._connection)
                 await self._connection.connect()
                 if ping_first:
                     await self._connection.send_packed_command(PING, False)

@@ -23,6 +23,16 @@ _PAUSE = 0.005
 _ProcessAndLoop = tuple[int, asyncio.AbstractEventLoop]
 
 
+def running_loop() -> asyncio.AbstractEventLoop:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        raise ConfigError(
+            "the Redis store's async calls need asyncio, not Trio: serve the app on asyncio, as "
+            "with `hypercorn -k asyncio`"
+        ) from None
+
+
 class AsyncDriver:
     def __init__(self, dialers: Dialers, timeout: float) -> None:
         self._dialers = dialers
@@ -30,7 +40,7 @@ class AsyncDriver:
         self._loops: dict[_ProcessAndLoop, tuple[_LoopConnections, AsyncIterator[None]]] = {}
 
     async def run(self, steps: Steps[Result], *, in_one_timeout: bool = True) -> Result:
-        here = os.getpid(), asyncio.get_running_loop()
+        here = os.getpid(), running_loop()
         connections, _ = self._loops.get(here) or await self._add_loop(here)
         ticks_left = _TICKS_PER_CALL
         step: Call | float = 0.0
@@ -80,7 +90,7 @@ class AsyncDriver:
 
     async def close(self) -> None:
         """Close this loop's connections. Another loop's are closed when it shuts down."""
-        if found := self._loops.get((os.getpid(), asyncio.get_running_loop())):
+        if found := self._loops.get((os.getpid(), running_loop())):
             await found[0].close()
 
     async def _add_loop(

@@ -1,10 +1,10 @@
 """The one thread that finishes what sync callers could not wait for."""
 
+import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from threading import Lock, Thread
-from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 from redis import exceptions
@@ -26,8 +26,8 @@ class CleanupThread:
     """Waits for late replies and runs deferred jobs. The thread exists only while it has work."""
 
     def __init__(self) -> None:
-        self._lock = Lock()
-        self._thread: Thread | None = None
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
         self._is_stopping = False
         self._late: deque[_LateCall] = deque()
         self._jobs: deque[Callable[[], None]] = deque(maxlen=MAX_DEFERRED)
@@ -53,7 +53,9 @@ class CleanupThread:
     def _start(self) -> None:
         with self._lock:
             if self._thread is None:
-                thread = Thread(target=self._work, name="throttle-redis-cleanup", daemon=True)
+                thread = threading.Thread(
+                    target=self._work, name="throttle-redis-cleanup", daemon=True
+                )
                 try:
                     thread.start()
                 except RuntimeError:  # The process has too many threads, or is exiting.
@@ -66,7 +68,7 @@ class CleanupThread:
             for _ in range(len(self._late)):
                 self._check(self._late.popleft())
             if not self._jobs:
-                sleep(_PAUSE)
+                time.sleep(_PAUSE)
                 continue
             with suppress(Exception):  # The slots then wait out their lease.
                 self._jobs.popleft()()
@@ -83,7 +85,7 @@ class CleanupThread:
         try:
             late.on_reply(late.connection.receive(deadline=0))
         except exceptions.TimeoutError:
-            if monotonic() < late.until and len(self._late) < _MAX_CONNECTIONS:
+            if time.monotonic() < late.until and len(self._late) < _MAX_CONNECTIONS:
                 self._late.append(late)
             else:
                 late.connection.close()

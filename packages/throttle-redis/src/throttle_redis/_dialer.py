@@ -12,7 +12,7 @@ from typing import Any
 import redis.asyncio.connection as aio
 import redis.connection as blocking
 from redis import exceptions
-from redis.credentials import CredentialProvider
+from redis.credentials import CredentialProvider, UsernamePasswordCredentialProvider
 
 from throttle_core import ConfigError
 
@@ -42,12 +42,10 @@ class Dialer:
         """Make a redis-py connection, not yet connected. It has no `retry`, so never resends."""
         if self.error:
             raise type(self.error)(*self.error.args)
-        settings, to_connect = dict(self.settings), max(_MIN_CONNECT_TIMEOUT, timeout)
+        to_connect = max(_MIN_CONNECT_TIMEOUT, timeout)
         is_async = issubclass(self.connection_class, aio.AbstractConnection)
-        if is_async and _can_only_block(provider := settings.get("credential_provider")):
-            settings["credential_provider"] = _ThreadedProvider(provider)
         return self.connection_class(
-            **settings,
+            **self.settings,
             **({"host": node.host, "port": node.port} if node.port else {"path": node.host}),
             **_NO_CLIENT_INFO,
             protocol=2,
@@ -94,18 +92,13 @@ class Dialers:
         return Dialers(self.servers.counterpart(), self.sentinels and self.sentinels.counterpart())
 
 
-class _ThreadedProvider(CredentialProvider):
-    """redis-py would call a provider that has no async method on the event loop."""
-
-    def __init__(self, provider: Any) -> None:
-        self._provider = provider
-
-    async def get_credentials_async(self) -> Any:
-        return await asyncio.to_thread(self._provider.get_credentials)
-
-
-def _can_only_block(provider: object) -> bool:
-    inherited = CredentialProvider.get_credentials_async
-    return (
-        provider is not None and getattr(type(provider), inherited.__name__, inherited) is inherited
-    )
+async def fetch_credentials(connection: Any) -> None:
+    """Ask an async connection's provider. redis-py would call a blocking one on the event loop."""
+    if provider := connection.credential_provider:
+        name = "get_credentials_async"
+        if getattr(type(provider), name, None) in (None, getattr(CredentialProvider, name, None)):
+            *user, password = await asyncio.to_thread(provider.get_credentials)
+        else:
+            *user, password = await provider.get_credentials_async()
+        username = user[0] if user else None
+        connection.credential_provider = UsernamePasswordCredentialProvider(username, password)

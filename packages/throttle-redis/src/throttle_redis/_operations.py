@@ -14,7 +14,7 @@ from throttle_core import Batch, Outcome, advance
 from ._resp import command
 from ._script import BY_HASH, IN_FULL, script_call, states_in, swap_call
 from ._slot_cleanup import SlotCleanup
-from ._steps import Steps
+from ._steps import Steps, is_turned_away, is_unsent
 from ._topology import Topology
 
 States = list[bytes | None]
@@ -44,6 +44,11 @@ def apply(topology: Topology, batch: Batch, cleanup: SlotCleanup) -> Steps[State
             raise
         topology.is_sharded = True  # The endpoint has a cluster behind it. Nothing has run.
         return (yield from apply(topology, batch, cleanup))
+    except Exception as error:
+        # The limiter itself repeats a release for which no connection could be made.
+        if has_slots and is_turned_away(error) and not is_unsent(error):
+            cleanup.release(batch)
+        raise
     return states_in(reply)
 
 

@@ -1,10 +1,10 @@
 """Blocking connections to one server: as many as there are threads calling at once."""
 
+import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from threading import Lock, Thread
 from time import monotonic, process_time
 
 from redis import exceptions
@@ -31,7 +31,7 @@ class Pool:
     def __init__(self, connect: Callable[[], SyncConnection], timeout: float) -> None:
         self._connect = connect
         self._timeout = timeout
-        self._lock = Lock()
+        self._lock = threading.Lock()
         self._idle: list[SyncConnection] = []
         self._waiting: deque[Future[SyncConnection]] = deque()
         self._connecting: list[Future[SyncConnection]] = []
@@ -107,7 +107,9 @@ class Pool:
         return max(min(monotonic() - began, asked) - (process_time() - cpu_before), 0)
 
     def _start_connecting(self, attempt: Future[SyncConnection]) -> None:
-        thread = Thread(None, self._add_connection, "throttle-redis", [attempt], daemon=True)
+        thread = threading.Thread(
+            None, self._add_connection, "throttle-redis", [attempt], daemon=True
+        )
         try:
             thread.start()
         except RuntimeError:

@@ -13,6 +13,15 @@ BULK = b"$%d\r\n%b\r\n"
 PING = b"*1\r\n$4\r\nPING\r\n"
 READ_SIZE = 65536
 _parse_error: Callable[[str], Exception] = DefaultParser.parse_error
+# Before version 6, only the parser of redis-py's cluster client knows these.
+_CLUSTER_ERRORS: dict[str, Callable[[str], Exception]] = {
+    "ASK": exceptions.AskError,
+    "MOVED": exceptions.MovedError,
+    "TRYAGAIN": exceptions.TryAgainError,
+    "CROSSSLOT": exceptions.ClusterCrossSlotError,
+    "CLUSTERDOWN": exceptions.ClusterDownError,
+    "MASTERDOWN": exceptions.MasterDownError,
+}
 
 
 class IncompleteReply(Exception):
@@ -53,8 +62,10 @@ def read_replies(data: bytes, position: int, count: int) -> tuple[list[Any], int
         elif kind == b"+":
             reply = line
         elif kind == b"-":
-            reply = _parse_error(line.decode(errors="replace"))
-            if isinstance(reply, exceptions.ConnectionError):
+            text = line.decode(errors="replace")
+            code, _, rest = text.partition(" ")
+            reply = _CLUSTER_ERRORS[code](rest) if code in _CLUSTER_ERRORS else _parse_error(text)
+            if isinstance(reply, exceptions.ConnectionError) and code != "LOADING":
                 raise reply
         else:
             raise exceptions.ConnectionError(

@@ -58,7 +58,9 @@ def kept_settings(connection_class: type, options: Mapping[str, Any]) -> dict[st
         for name, value in options.items()
         if name in _KEPT or name.startswith("ssl_") or (is_the_users and name not in redis_pys)
     }
-    if settings.get("ssl_cert_reqs", "required") in (None, "none", ssl.CERT_NONE):
+    if isinstance(mode := settings.get("ssl_cert_reqs"), ssl.VerifyMode):
+        settings["ssl_cert_reqs"] = mode.name.removeprefix("CERT_").lower()  # For async redis-py 5.
+    if settings.get("ssl_cert_reqs", "required") in (None, "none", 0):
         settings["ssl_check_hostname"] = False  # As redis-py has it from 6.1 on.
     _check_tls(settings)
     return settings

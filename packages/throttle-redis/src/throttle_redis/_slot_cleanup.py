@@ -15,15 +15,15 @@ from redis import exceptions
 from throttle_core import Batch, advance
 
 from ._script import IN_FULL, script_call, states_in
-from ._steps import LONGEST_CLEANUP, NotSent, Steps
+from ._steps import LONGEST_CLEANUP, NotSent, Steps, is_turned_away, is_unsent
 from ._topology import Topology
 
+_PAUSE_BEFORE_RETRY = 0.1
 _DID_NOT_RUN = (
     NotSent,
     exceptions.NoScriptError,
     exceptions.AskError,  # MOVED too.
     exceptions.TryAgainError,
-    exceptions.ReadOnlyError,
 )
 
 
@@ -36,7 +36,7 @@ class SlotCleanup:
     def handle_late_reply(self, batch: Batch, reply: Any, until: float | None = None) -> None:
         if isinstance(reply, bytes):
             self.release(advance(batch, states_in(reply)).undo())
-        elif isinstance(reply, _DID_NOT_RUN):
+        elif isinstance(reply, _DID_NOT_RUN) or is_turned_away(reply):
             self.release(batch, until)
 
     def release(self, batch: Batch, until: float | None = None) -> None:
@@ -51,8 +51,14 @@ class SlotCleanup:
             self._defer(self._send(Batch(keys, [releases[key] for key in keys], batch.now), until))
 
     def _send(self, batch: Batch, until: float) -> Steps[None]:
-        if monotonic() < until:
-            on_late = partial(self.handle_late_reply, batch, until=until)
+        if monotonic() >= until:
+            return
+        on_late = partial(self.handle_late_reply, batch, until=until)
+        try:
             yield from self._topology.send(
                 batch.keys[0], script_call(IN_FULL, batch), None, on_late
             )
+        except Exception as error:
+            if is_turned_away(error) or is_unsent(error):
+                yield _PAUSE_BEFORE_RETRY
+                self.release(batch, until)

@@ -50,7 +50,15 @@ MAX_DEFERRED = 2000
 
 # A refusal inside a script comes back as a plain error, in words that vary by version.
 _ACL_IN_SCRIPT = re.compile(r"ACL failure|user executing the script")
+_ARGUMENTS = re.compile(r",? with args beginning with.*", re.DOTALL)
 _FULL = re.compile(r"used memory > 'maxmemory'|max number of clients")
+_FOR_NOW = (
+    exceptions.OutOfMemoryError,
+    exceptions.ReadOnlyError,
+    exceptions.BusyLoadingError,
+    exceptions.ClusterDownError,
+)
+_FOR_NOW_IN_WORDS = re.compile(r"\b(OOM|READONLY|NOREPLICAS|BUSY|MISCONF)\b")
 _NO_LUA = re.compile(r"'struct'|unknown command .?eval", re.IGNORECASE)
 
 
@@ -89,6 +97,17 @@ def is_partial(error: Exception) -> bool:
     return bool(vars(error).get("partial"))
 
 
+def is_unsent(error: Exception) -> bool:
+    return "unsent" in vars(error)
+
+
+def is_turned_away(reply: object) -> bool:
+    """Whether Redis refused a command for now. A script is refused before it writes anything."""
+    return isinstance(reply, _FOR_NOW) or (
+        isinstance(reply, exceptions.ResponseError) and bool(_FOR_NOW_IN_WORDS.search(str(reply)))
+    )
+
+
 def copy_error(error: Exception) -> Exception:
     """Give each caller its own error, since a shared traceback would hold another's request."""
     if isinstance(error, exceptions.RedisError):
@@ -100,6 +119,10 @@ def store_error(error: Exception, last_step: Call | float, timeout: float) -> St
     """Name the server, and say plainly what an operator has to mend."""
     step = vars(error).get("step", last_step)
     node = step[0] if isinstance(step, tuple) else None
+    # A server that has no AUTH command quotes the password back.
+    error.args = tuple(
+        _ARGUMENTS.sub("", each) if isinstance(each, str) else each for each in error.args
+    )
     hint = ""
     if isinstance(error, exceptions.AuthenticationError):
         hint = "the password or user name is wrong or missing"
@@ -123,6 +146,6 @@ def store_error(error: Exception, last_step: Call | float, timeout: float) -> St
         hint = type(error).__name__
     message = ": ".join(filter(None, [f"Redis at {node}", hint, str(error)]))
     waited = timeout if isinstance(error, exceptions.TimeoutError) else 0
-    unsent = "unsent" in vars(error)
+    unsent = is_unsent(error)
     full = isinstance(error, exceptions.OutOfMemoryError) or bool(_FULL.search(message))
     return StoreError(message, waited=waited, partial=is_partial(error), unsent=unsent, full=full)

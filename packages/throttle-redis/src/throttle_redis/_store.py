@@ -1,6 +1,5 @@
 """The Redis store."""
 
-import asyncio
 from collections.abc import Sequence
 from operator import attrgetter
 
@@ -8,14 +7,14 @@ import redis
 import redis.asyncio
 
 from throttle_core import Batch, ConfigError, Outcome, advance
-from throttle_core.serving import apply_or_undo
+from throttle_core.serving import apply_or_undo, choose_timeout
 
 from . import _operations as operations
-from ._async_driver import AsyncDriver
+from ._async_driver import AsyncDriver, running_loop
 from ._clients import is_async, read_client
 from ._slot_cleanup import SlotCleanup
 from ._sync_driver import SyncDriver
-from ._urls import checked_timeout, read_url
+from ._urls import DEFAULT_TIMEOUT, read_url
 
 AsyncClient = redis.asyncio.Redis | redis.asyncio.RedisCluster
 
@@ -58,7 +57,7 @@ class RedisStore:
         if isinstance(client, str):
             self._topology, dialers, timeout = read_url(client, timeout)
         else:
-            timeout = checked_timeout(timeout)
+            timeout = choose_timeout(timeout, {}, DEFAULT_TIMEOUT)
             self._topology, dialers = read_client(client, timeout)
         for_sync, for_async = dialers, dialers.counterpart()
         if is_async(client):
@@ -145,7 +144,7 @@ class RedisStore:
         """Do what `apply` does, without blocking the event loop."""
         if "settle" in map(_get_action, batch.changes):
             # An `asettle` in a `finally` is carried out even though its task is being cancelled.
-            return await apply_or_undo(asyncio.get_running_loop(), self._aapply, batch)
+            return await apply_or_undo(running_loop(), self._aapply, batch)
         return await self._aapply(batch)
 
     async def aget(self, keys: Sequence[str], now: int) -> list[bytes | None]:

@@ -1,13 +1,14 @@
 """Carries out steps for sync code."""
 
-import os
+import time
+from contextlib import suppress
 from functools import partial
-from time import monotonic, sleep
 from typing import Any
 
 from redis import exceptions
 
 from throttle_core import ConfigError
+from throttle_core.serving import PerProcess
 
 from ._cleanup_thread import CleanupThread
 from ._dialer import Dialers
@@ -33,14 +34,10 @@ class SyncDriver:
     def __init__(self, dialers: Dialers, timeout: float) -> None:
         self._dialers = dialers
         self._timeout = timeout
-        self._pid = os.getpid()
-        self._pools: dict[Node, Pool] = {}
-        self._cleanup = CleanupThread()
+        self._pools = PerProcess(dict[Node, Pool])
+        self._cleanup = PerProcess(CleanupThread)
 
     def run(self, steps: Steps[Result], *, in_one_timeout: bool = True) -> Result:
-        if self._pid != os.getpid():
-            # The connections and the unfinished work were the parent's.
-            self._pools, self._cleanup, self._pid = {}, CleanupThread(), os.getpid()
         # Not a fixed deadline, or a pause to collect garbage would fail a call before it was sent.
         time_left = self._timeout
         step: Call | float = 0.0
@@ -49,13 +46,13 @@ class SyncDriver:
             step = next(steps)
             while True:
                 if isinstance(step, float):
-                    sleep(step)
+                    time.sleep(step)
                     time_left -= step
                     step = next(steps)
                     continue
-                deadline = monotonic() + time_left
+                deadline = time.monotonic() + time_left
                 try:
-                    pool = self._pools.get(step[0]) or self._new_pool(step[0])
+                    pool = self._pools.get().get(step[0]) or self._new_pool(step[0])
                     connection, time_left = pool.take(time_left)
                 except Exception as error:
                     reply = error
@@ -64,13 +61,13 @@ class SyncDriver:
                     else:
                         mark_unsent(error)
                 else:
-                    deadline = monotonic() + time_left
+                    deadline = time.monotonic() + time_left
                     reply = self._exchange(pool, connection, step, time_left)
                 if isinstance(reply, Exception):
-                    time_left = max(deadline - monotonic(), self._timeout * AFTER_A_TIMEOUT)
+                    time_left = max(deadline - time.monotonic(), self._timeout * AFTER_A_TIMEOUT)
                     step = steps.throw(note_step(reply, step))
                 else:
-                    time_left = deadline - monotonic() if in_one_timeout else self._timeout
+                    time_left = deadline - time.monotonic() if in_one_timeout else self._timeout
                     step = steps.send(reply)
         except StopIteration as done:
             result: Result = done.value
@@ -84,14 +81,13 @@ class SyncDriver:
             reply = None  # An error's traceback holds this frame, and through it the request.
 
     def defer(self, steps: Steps[None]) -> None:
-        self._cleanup.defer(partial(self.run, steps))
+        self._cleanup.get().defer(partial(self.run, steps))
 
     def close(self) -> None:
-        if self._pid == os.getpid():
-            self._cleanup.stop(self._timeout)
-            pools, self._pools = self._pools, {}
-            for pool in list(pools.values()):
-                pool.close()
+        self._cleanup.get().stop(self._timeout)
+        with suppress(KeyError):
+            while True:
+                self._pools.get().popitem()[1].close()
 
     def _exchange(
         self, pool: Pool, connection: SyncConnection, call: Call, time_left: float
@@ -132,11 +128,11 @@ class SyncDriver:
                 on_late(reply)
             pool.give_back(connection)
 
-        self._cleanup.watch(
+        self._cleanup.get().watch(
             connection, connection.due + (LONGEST_CLEANUP if on_late else 0), finish
         )
 
     def _new_pool(self, node: Node) -> Pool:
         dialer, timeout = self._dialers.of(node), self._timeout
         pool = Pool(lambda: SyncConnection(dialer.connection(node, timeout), timeout), timeout)
-        return self._pools.setdefault(node, pool)
+        return self._pools.get().setdefault(node, pool)

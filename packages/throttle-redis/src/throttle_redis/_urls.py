@@ -1,6 +1,5 @@
 """Store URLs. No message here repeats one, since it may hold a password."""
 
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ import redis
 from redis.connection import parse_url, to_bool
 
 from throttle_core import ConfigError
+from throttle_core.serving import choose_timeout
 
 from ._clients import address
 from ._cluster import Cluster
@@ -19,7 +19,7 @@ from ._steps import Node
 from ._topology import OneServer, Sentinel, Topology
 
 SCHEME = re.compile(r"(?:(?:redis|valkey)(s?)(?:\+(cluster|sentinel))?|(unix))://", re.IGNORECASE)
-_DEFAULT_TIMEOUT = 0.25
+DEFAULT_TIMEOUT = 0.25
 _OUR_OPTIONS = {"timeout", "throttle_timeout", "sharded", "sentinel_username", "sentinel_password"}
 _NEVER_TEXT = {
     "credential_provider",
@@ -28,22 +28,11 @@ _NEVER_TEXT = {
     "ssl_ocsp_context",
 }
 _LEFT_AS_TEXT: dict[str, Callable[[str], object]] = {
-    "throttle_timeout": float,
     "socket_type": int,
     "ssl_min_version": int,
     **dict.fromkeys(["sharded", "ssl_validate_ocsp", "ssl_validate_ocsp_stapled"], to_bool),
 }
 _ESCAPES = "in a password, write / as %2F, # as %23, ? as %3F, @ as %40 and [ as %5B"
-
-
-def checked_timeout(timeout: object) -> float:
-    if timeout is None:
-        return _DEFAULT_TIMEOUT
-    if isinstance(timeout, bool) or not isinstance(timeout, int | float):
-        raise ConfigError(f"timeout={timeout!r}: use a number of seconds, like 0.25")
-    if not 0 < timeout < math.inf:
-        raise ConfigError(f"timeout={timeout!r}: use a number of seconds above 0, like 0.25")
-    return timeout
 
 
 def read_url(url: str, timeout: float | None) -> tuple[Topology, Dialers, float]:
@@ -83,9 +72,7 @@ def read_url(url: str, timeout: float | None) -> tuple[Topology, Dialers, float]
         raise ConfigError("a Redis URL ends in a database number, like redis://host:6379/0")
     base = f"unix://{credentials}{at}" if unix else f"redis{tls}://{credentials}{at}host/"
     connection_class, options = _options(f"{base}{path}?{parts.query}")
-    if timeout is None:
-        timeout = options.get("throttle_timeout", options.get("timeout"))
-    timeout = checked_timeout(timeout)
+    timeout = choose_timeout(timeout, options, DEFAULT_TIMEOUT)
     servers = dialer(connection_class, options)
 
     if kind == "sentinel":
@@ -113,6 +100,8 @@ def _options(url: str) -> tuple[type, dict[str, Any]]:
     except ValueError as error:
         raise ConfigError(f"the Redis URL has a bad option: {error}") from None
     connection_class = options.pop("connection_class", redis.Connection)
+    if connection_class is redis.SSLConnection:
+        options.setdefault("ssl_check_hostname", True)  # As redis-py has it from 6 on.
     # redis-py would notice only at the first request, and that would pass as an outage.
     if (
         unknown := options.keys()

@@ -12,12 +12,23 @@ from threading import Lock
 from typing import TypeVar
 from weakref import WeakSet
 
-from throttle_core import StoreError
+from throttle_core import ConfigError, StoreError
+from throttle_core.serving import PerProcess
 
 from ._file import close_stale, connect, explain, identity, primary_code, set_aside
 
 _Result = TypeVar("_Result")
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
+def running_loop() -> asyncio.AbstractEventLoop:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        raise ConfigError(
+            "the SQLite store's async calls need asyncio, not Trio: serve the app on asyncio, as "
+            "with `hypercorn -k asyncio`"
+        ) from None
 
 
 class Database:
@@ -27,6 +38,8 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._identity: tuple[int, ...] | None = None
         self._wrote_at = 0.0
+        # For async calls. The loop's own pool may be full of the app's work.
+        self._thread = PerProcess(lambda: ThreadPoolExecutor(1, "throttle-sqlite"))
         self._make_process_parts()
         with _FORKING:
             _ALL.add(self)
@@ -65,9 +78,9 @@ class Database:
             time.sleep(random.uniform(0.0001, 0.002))
 
     async def arun(self, work: Callable[[sqlite3.Connection], _Result]) -> _Result:
-        self._notice_a_fork()
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._thread, self.run, work, time.monotonic())
+        return await running_loop().run_in_executor(
+            self._thread.get(), self.run, work, time.monotonic()
+        )
 
     def close(self) -> None:
         self._notice_a_fork()
@@ -75,8 +88,7 @@ class Database:
             self._disconnect()
 
     async def aclose(self) -> None:
-        self._notice_a_fork()
-        await asyncio.get_running_loop().run_in_executor(self._thread, self.close)
+        await running_loop().run_in_executor(self._thread.get(), self.close)
 
     def _connected(self) -> sqlite3.Connection:
         if self._is_spoilt:
@@ -100,9 +112,7 @@ class Database:
 
     def _make_process_parts(self) -> None:
         self._pid, self._is_spoilt = os.getpid(), False
-        self._lock = Lock()
-        # Its thread starts at the first async call. The loop's own pool may be full of app work.
-        self._thread = ThreadPoolExecutor(1, "throttle-sqlite")
+        self._lock = Lock()  # Nothing yields to gevent under it, so an unpatched lock will do.
 
     def _notice_a_fork(self) -> None:
         """Some servers, such as uWSGI with --daemonize2, fork without telling Python."""

@@ -1,10 +1,11 @@
-"""The entry point that opens sqlite:// URLs."""
+"""The entry point that opens sqlite:// URLs. No message repeats one: it may hold a password."""
 
 from urllib.parse import parse_qsl, unquote
 
 from throttle_core import ConfigError, hookimpl
+from throttle_core.serving import choose_timeout
 
-from ._store import SQLiteStore
+from ._store import DEFAULT_TIMEOUT, SQLiteStore
 
 
 @hookimpl
@@ -13,13 +14,9 @@ def throttle_open_store(url: str) -> SQLiteStore | None:
         return None
     path, _, query = url.removeprefix("sqlite://").partition("?")
     if not path.startswith("/"):
-        raise ConfigError(
-            f"store={url!r}: write sqlite:///relative.db, or sqlite:////absolute.db (four slashes)"
-        )
-    try:
-        options = {name: float(value) for name, value in parse_qsl(query, strict_parsing=True)}
-        return SQLiteStore(unquote(path[1:]), **options)
-    except ConfigError:
-        raise
-    except (TypeError, ValueError):
-        raise ConfigError(f"store={url!r}: the only option is ?timeout=, in seconds") from None
+        raise ConfigError("write sqlite:///relative.db, or sqlite:////absolute.db (four slashes)")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    timeout = choose_timeout(None, options, DEFAULT_TIMEOUT)
+    if options:
+        raise ConfigError("a SQLite URL's only options are ?timeout= and ?throttle_timeout=")
+    return SQLiteStore(unquote(path[1:]), timeout=timeout)

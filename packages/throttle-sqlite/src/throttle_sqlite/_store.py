@@ -1,7 +1,5 @@
 """The SQLite store. It reads, calls the core's `advance` and writes, knowing nothing of windows."""
 
-import asyncio
-import math
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -9,10 +7,11 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from throttle_core import Batch, ConfigError, Outcome, advance
-from throttle_core.serving import apply_or_undo
+from throttle_core.serving import apply_or_undo, choose_timeout
 
-from ._database import Database
+from ._database import Database, running_loop
 
+DEFAULT_TIMEOUT = 5.0
 # A caller whose clock is behind must not shorten a life, or one ahead would find the row expired.
 _WRITE = """
     INSERT INTO states VALUES (?, ?, ?)
@@ -27,23 +26,24 @@ class SQLiteStore:
     used.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, timeout: float = 5.0) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> None:
         """Name the file. It is opened, and created if need be, at the first call.
 
         Args:
             path: The file. Its folder must exist.
-            timeout: How many seconds to wait for a file that another process keeps locked.
+            timeout: How many seconds to wait for a file that another process keeps locked. The
+                default is 5.
 
         Raises:
             ConfigError: The path or the timeout cannot be used.
         """
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
             raise ConfigError(f'path={path!r}: name a file, like "limits.db", or use "memory://"')
-        if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
-            raise ConfigError(f"timeout={timeout!r}: use a number of seconds above 0")
+        if "://" in str(path):  # It is not repeated, since it may hold a password.
+            raise ConfigError('SQLiteStore takes a path, like "limits.db": give a URL to store=')
         # Fixed now, so that a server that changes its folder later still finds the same file.
         self._path = Path(path).expanduser().resolve()
-        self._database = Database(self._path, timeout)
+        self._database = Database(self._path, choose_timeout(timeout, {}, DEFAULT_TIMEOUT))
 
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self._path)!r})"
@@ -70,7 +70,7 @@ class SQLiteStore:
 
     async def aapply(self, batch: Batch) -> Outcome:
         """The async version of `apply`."""
-        return await apply_or_undo(asyncio.get_running_loop(), self._aapply, batch)
+        return await apply_or_undo(running_loop(), self._aapply, batch)
 
     async def aget(self, keys: Sequence[str], now: int) -> list[bytes | None]:
         """The async version of `get`."""
