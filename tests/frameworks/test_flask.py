@@ -321,6 +321,14 @@ def test_a_param_that_a_preprocessor_takes_is_still_the_key(app):
     assert statuses(app, "/a", "/b", "/a") == [200, 200, 429]
 
 
+def test_a_refusal_is_rendered_though_errors_are_trapped_or_an_extension_takes_them(app):
+    app.config["TRAP_HTTP_EXCEPTIONS"] = True
+    Throttle(app, limit="1/hour")
+    app.handle_user_exception = lambda *_: ("Oops", 500)
+    add(app, "/a")
+    assert statuses(app, "/a", "/a") == [200, 429]
+
+
 def test_an_error_handler_may_be_limited(app):
     app.errorhandler(404)(limit("1/hour")(lambda error: ("Gone", 404)))
     Throttle(app)

@@ -13,7 +13,7 @@ from flask import Flask, Response
 from flask.typing import ResponseReturnValue
 
 from ._headers import HEADERS_MARK, add_headers
-from ._internals import get_request
+from ._internals import get_app, get_request, take_errors
 from ._refusal import Refused, raise_if_refused, render
 from ._release import ReleaseMiddleware, is_streamed
 from ._site import FlaskSite
@@ -27,6 +27,7 @@ def hook_into(app: Any, site: FlaskSite) -> None:
     app.preprocess_request = _wrap_preprocess(app.preprocess_request, site)
     app.dispatch_request = _wrap_dispatch(app.dispatch_request, site)
     app.handle_user_exception = _wrap_error_handling(app.handle_user_exception)
+    take_errors(app, Refused, _render_refusal)
     app.process_response = _wrap_response(app.process_response, app, site)
 
 
@@ -40,7 +41,7 @@ def _wrap_preprocess(preprocess: _Step, site: FlaskSite) -> _Step:
         try:
             return preprocess(*args)
         except Refused as refused:
-            return _render_refusal(refused)
+            return _handle(refused, *args)
 
     return preprocess_request
 
@@ -56,7 +57,7 @@ def _wrap_dispatch(dispatch: _Step, site: FlaskSite) -> _Step:
                 raise_if_refused(visit.enter(visit.describe(), visit.find_route()))
             return dispatch(*args)
         except Refused as refused:
-            return _render_refusal(refused)
+            return _handle(refused, *args)
 
     return dispatch_request
 
@@ -69,7 +70,7 @@ def _wrap_error_handling(handle: _Step) -> _Step:
         try:
             return handle(*args)
         except Refused as refused:
-            return _render_refusal(refused)
+            return _handle(refused, *args[:-1])
 
     return handle_user_exception
 
@@ -95,6 +96,15 @@ def _wrap_response(process: _Step, app: Flask, site: FlaskSite) -> _Step:
         return visit.response
 
     return process_response
+
+
+def _handle(refused: Refused, *context: Any) -> Any:
+    """Go through Flask's own method, where a tracer sees the refusal as it would see an `abort`.
+
+    An extension such as Flask-RESTful may have replaced the app's, to render every error itself.
+    """
+    handle: _Step = Flask.handle_user_exception
+    return handle(get_app(), *context, refused)  # Flask 3.2 passes its context first.
 
 
 def _render_refusal(refused: Refused) -> ResponseReturnValue:

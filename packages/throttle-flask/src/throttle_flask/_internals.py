@@ -26,5 +26,11 @@ def is_made_by_as_view(function: Any) -> bool:
     return getattr(inspect.unwrap(function), "__code__", None) in _CODE_OF_AS_VIEW
 
 
+def take_errors(app: Any, kind: type[Exception], handler: Callable[[Any], Any]) -> None:
+    """Have Flask give each error of this kind to `handler`, ahead of the app's own handlers."""
+    find = app._find_error_handler
+    app._find_error_handler = lambda e, *rest: handler if isinstance(e, kind) else find(e, *rest)
+
+
 def is_registered(blueprint: Blueprint) -> bool:
     return blueprint._got_registered_once
