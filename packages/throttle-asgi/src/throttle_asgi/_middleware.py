@@ -4,15 +4,17 @@ from __future__ import annotations  # Or each request would evaluate those of it
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import closing
 from functools import lru_cache
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, Response, make_limiter
 from throttle_core.serving import Inbox, Keeper, LimiterHolder, read_signature
 
-from ._scope import Scope, ScopeRequest, find_root
+from . import _frameworks
+from ._scope import Scope, ScopeRequest
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -38,13 +40,29 @@ class ThrottleMiddleware(LimiterHolder):
                 f"app is a {type(app).__name__}, not an ASGI app that takes (scope, receive, "
                 "send); for a WSGI app, import ThrottleMiddleware from throttle_wsgi"
             )
+        if limiter is None and _frameworks.is_litestar_route(app):
+            raise ConfigError(_frameworks.PER_ROUTE)
         self.app = app
         self.limiter = make_limiter(limiter, options)
-        self._root = find_root(app)
+        self._has_own_limiter = limiter is None
+        self._root = _frameworks.find_root(app)
+        _frameworks.forbid_starting_alone(app)
+
+    def prepare(self, **options: object) -> NoReturn:
+        """Raise `ConfigError`. The `sanic` command calls this, and cannot serve an ASGI app."""
+        raise ConfigError(_frameworks.SANIC_FIX)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
-            return await self.app(scope, receive, send)
+            token = _frameworks.IN_WRAPPED_LIFESPAN.set(True)
+            try:
+                return await self.app(scope, receive, send)
+            finally:
+                _frameworks.IN_WRAPPED_LIFESPAN.reset(token)
+        if self._has_own_limiter and _frameworks.is_routed_by_litestar(scope):
+            # Another middleware hid the route at set-up. Litestar logs errors only in debug mode.
+            logging.getLogger("throttle").error("%s", _frameworks.PER_ROUTE)
+            raise ConfigError(_frameworks.PER_ROUTE)
         limiter, request = self.limiter, ScopeRequest(scope, self._root)
         outer = scope.get("throttle.decision")
         if outer is not None and scope.get("throttle.adapter") is self:

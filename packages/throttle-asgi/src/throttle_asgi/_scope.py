@@ -1,6 +1,5 @@
 """An ASGI scope as a RequestInfo."""
 
-import sys
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
@@ -69,17 +68,3 @@ class ScopeRequest(RequestInfo):
     @property
     def query(self) -> str:  # type: ignore[override]
         return str(self.raw.get("query_string", b""), "latin-1")
-
-
-def find_root(app: Any) -> str | None:
-    """The mount point that an app goes by, where that is not the one in the scope."""
-    if _is_instance(app, "fastapi", "FastAPI"):  # It tells the scope its root_path only later.
-        return app.root_path or None
-    if _is_instance(app, "django.core.handlers.asgi", "ASGIHandler"):
-        return sys.modules["django.conf"].settings.FORCE_SCRIPT_NAME or None
-    return "" if _is_instance(app, "sanic", "Sanic") else None
-
-
-def _is_instance(app: object, module: str, name: str) -> bool:
-    """An app cannot be of a framework that has not been imported, so this imports none."""
-    return isinstance(app, getattr(sys.modules.get(module), name, ()))
