@@ -232,7 +232,8 @@ class Middleware(MiddlewareMixin):
         request.visitor = request.headers.get("X-User")
 
     def process_exception(self, request, error):
-        settings.CAUGHT.append(error)
+        if not isinstance(error, throttle_django.Refused):  # Django asks lower middleware first.
+            settings.CAUGHT.append(error)
         return HttpResponse("oops", status=500)
 
 

@@ -2,11 +2,14 @@
 
 import asyncio
 import threading
+from contextlib import suppress
+from functools import wraps
 
 import pytest
 from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth import get_user_model
 from django.contrib.auth.decorators import login_required
+from django.contrib.staticfiles.views import serve as serve_static
 from django.core import checks
 from django.http import HttpResponse
 from django.test import AsyncClient, Client, RequestFactory, override_settings
@@ -14,7 +17,9 @@ from django.urls import include, path, re_path
 from django.utils import translation
 from django.utils.decorators import method_decorator
 from django.views import View
+from django.views.decorators.cache import cache_page
 from django.views.generic import RedirectView
+from django.views.static import serve as serve_file
 
 from throttle_core import ConfigError, Limiter, MemoryStore, Rule, param
 from throttle_django import Refused, acharge, exempt, get_limiter, limit
@@ -263,3 +268,48 @@ def test_a_limit_with_no_brackets_or_no_request_is_an_error(serve):
         statuses("/")
     with pytest.raises(ConfigError, match="was given no request"):
         limit("1/hour")(lambda: None)()
+
+
+def serve_every_static_file(get_response):
+    """As WhiteNoise does."""
+    return lambda request: (
+        HttpResponse() if request.path.startswith("/static/") else get_response(request)
+    )
+
+
+def test_static_and_media_files_are_outside_per_view_but_not_the_sites_rules(serve, tmp_path):
+    serve(
+        path("media/<path>", serve_file, {"document_root": tmp_path}),
+        path("assets/<path>", serve_static),
+        re_path("", hello),
+        middleware=[OURS, f"{__name__}.serve_every_static_file"],
+        per_view="1/hour",
+        rules=Rule("2/hour", path="/media/*"),
+    )
+    assert statuses(*["/static/a"] * 2, *["/assets/none"] * 2) == [200, 200, 404, 404]
+    assert statuses(*["/media/a"] * 3, "/page", "/page") == [404, 404, 429, 200, 429]
+
+
+def test_a_decorator_above_a_limit_can_neither_cache_nor_hide_the_refusal(serve):
+    def ignoring(view):
+        return wraps(view)(lambda request: view(request) and HttpResponse("done"))
+
+    app = serve(
+        path("cached", cache_page(60)(limit("1/hour", name="a")(hello))),
+        path("hidden", ignoring(limit("1/hour", name="b")(hello))),
+    )
+    assert statuses("/hidden", "/hidden") == [200, 429]
+    app.handle(429, lambda error: ("Slow down", 200))
+    calls = [("first", "10.0.0.1"), ("second", "10.0.0.1"), ("second", "10.0.0.2")]
+    bodies = [Client(REMOTE_ADDR=peer).get(f"/cached?{query}").content for query, peer in calls]
+    assert bodies == [b"hello", b"Slow down", b"hello"]
+
+
+def test_an_error_after_a_caught_refusal_is_still_a_500(serve):
+    def view(request):
+        with suppress(Refused):
+            limit("1/hour", name="a")(hello)(request)
+        raise KeyError
+
+    serve(path("", view))
+    assert statuses("/", "/", client=Client(raise_request_exception=False)) == [500, 500]

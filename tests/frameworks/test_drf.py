@@ -1,16 +1,19 @@
 """Django REST framework: `limit` and `exempt` on its views, and our throttle classes."""
 
 import base64
+from secrets import token_hex
 from types import SimpleNamespace
 
 import pytest
+from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.core import checks
+from django.core.cache import caches
 from django.test import Client, RequestFactory, override_settings
 from django.urls import path
 
-from throttle_core import Rule
-from throttle_django import charge, exempt, limit
+from throttle_core import Limiter, Rule
+from throttle_django import charge, exempt, get_limiter, limit
 
 from ..support.stores import FlakyStore
 from .apps import Django
@@ -211,6 +214,95 @@ def test_a_client_cannot_choose_its_address(serve, drf, throttled):
     assert [reply.status_code for reply in forged] + statuses(1, "/a") == [200, 200, 429, 200]
 
 
+@pytest.mark.parametrize(
+    ("proxies", "options", "admitted"),
+    [
+        (0, {}, 2),
+        (0, {"safelist": "10.1.1.0/24"}, 2),
+        (0, {"limiter": Limiter(store="memory://")}, 2),
+        (0, {"forwarded_header": "X-Forwarded-For"}, 2),
+        (1, {}, 5),
+        (0, {"trusted_proxies": 1}, 5),
+    ],
+)
+def test_num_proxies_applies_unless_throttle_has_trusted_proxies(
+    serve, drf, throttled, proxies, options, admitted
+):
+    serve(throttled("a", drf.AnonRateThrottle), rest={"NUM_PROXIES": proxies}, **options)
+    replies = [
+        call("/a", REMOTE_ADDR="10.0.0.9", HTTP_X_FORWARDED_FOR=f"10.1.1.{n}") for n in range(5)
+    ]
+    assert ([reply.status_code for reply in replies].count(200), problems()) == (admitted, {})
+
+
+@pytest.mark.parametrize("alias", ["default", "other"])
+@pytest.mark.parametrize(
+    ("options", "second", "checks"),
+    [
+        ({}, [429] * 3, ["throttle.W002"]),
+        ({"store": "memory://"}, [200, 200, 429], []),
+        ({"enabled": False}, [200] * 3, []),
+    ],
+)
+def test_with_no_store_hosts_share_the_cache_that_drf_shared(
+    drf, throttled, shared_redis, alias, options, second, checks
+):
+    redis = {"BACKEND": "django.core.cache.backends.redis.RedisCache", "KEY_PREFIX": token_hex()}
+    with override_settings(
+        CACHES={**settings.CACHES, alias: {**redis, "LOCATION": shared_redis.url}}
+    ):
+        own = {"cache": caches[alias]} if alias == "other" else {}
+        pattern = throttled("a", type("Anon", (drf.AnonRateThrottle,), own))
+        with override_settings(
+            THROTTLE=options,
+            ROOT_URLCONF=type("Urls", (), {"urlpatterns": [pattern]}),
+            MIDDLEWARE=["throttle_django.ThrottleMiddleware"],
+            REST_FRAMEWORK={"DEFAULT_THROTTLE_RATES": RATES},
+        ):
+            assert statuses(2, "/a") == [200, 200]
+            with override_settings(THROTTLE=options):  # A new limiter, as another host has.
+                assert (statuses(3, "/a"), list(problems())) == (second, checks)
+        caches[alias]._cache.get_client(write=True).connection_pool.disconnect()
+
+
+@pytest.mark.parametrize(("options", "last"), [({}, 429), ({"on_store_error": "allow"}, 200)])
+def test_they_fail_open_only_if_told_to(serve, drf, throttled, options, last):
+    (store := FlakyStore()).fail()
+    serve(throttled("a", drf.AnonRateThrottle), store=store, **options)
+    assert statuses(3, "/a") == [200, 200, last]
+
+
+@pytest.mark.parametrize(("rate", "name"), [("3/hour", "user"), ("3/day", "user@3/86400s")])
+def test_counts_that_release_0_3_stored_still_count(serve, drf, throttled, rate, name):
+    serve(throttled("a", type("Own", (drf.UserRateThrottle,), {"rate": rate})))
+    stored = Rule(rate, name=name, algorithm="sliding-log")
+    get_limiter().hit(stored, "throttle_user_127.0.0.1", cost=2)
+    assert statuses(2, "/a") == [200, 429]
+
+
+def test_one_scope_may_have_other_rates_for_other_keys(serve, drf, throttled):
+    class ByTenant(drf.UserRateThrottle):
+        rate = "1/hour"
+
+        def get_cache_key(self, request, view):
+            return request.query_params["tenant"]
+
+    serve(throttled("a", ByTenant, drf.UserRateThrottle))
+    assert [call(f"/a?tenant={each}").status_code for each in "1123"] == [200, 429, 200, 429]
+
+
+def test_a_site_key_that_reads_the_user_too_soon_is_logged(serve, drf, throttled, caplog):
+    auth = [
+        f"django.contrib.{name}Middleware"
+        for name in ("sessions.middleware.Session", "auth.middleware.Authentication")
+    ]
+    serve(throttled("a"), limit="9/hour", key=by_user)
+    with override_settings(MIDDLEWARE=[*auth, "throttle_django.ThrottleMiddleware"]):
+        assert (statuses(1, "/a"), caplog.text) == ([200], "")
+        assert statuses(2, "/a", "ann") == [200, 200]
+    assert caplog.text.count("To limit by user, put @limit on the API's views") == 1
+
+
 def test_scopes(serve, drf, throttled):
     scopes = {"a": "uploads", "b": "uploads", "c": None, "d": "none", "e": "closed"}
     serve(*(throttled(url, drf.ScopedRateThrottle, throttle_scope=s) for url, s in scopes.items()))
@@ -255,9 +347,9 @@ def test_they_limit_with_no_middleware_too(serve, drf, throttled):
     assert [reply.status_code for reply in replies] == [200, 200, 429]
 
 
-def test_the_checks_flag_what_drfs_own_would_have_read(serve, drf, throttled):
-    serve(throttled("a", drf.AnonRateThrottle), rest={"NUM_PROXIES": 1})
-    assert set(problems()) == {"throttle.W002", "throttle.W003"}
+def test_the_checks_flag_a_bad_rate(serve, drf, throttled):
+    serve(throttled("a", drf.AnonRateThrottle))
+    assert problems() == {}
     for rates, text in (
         ({}, "add it to DEFAULT_THROTTLE_RATES"),
         ({"anon": "1/daily"}, "cannot read"),

@@ -73,6 +73,27 @@ def test_ours_work_out_what_a_scoped_subclass_has_left_unset(start, django_ready
     assert start(Terse).statuses(2) == [200, 429]
 
 
+@pytest.mark.parametrize(("period", "scope"), [("hour", "user"), ("day", "user"), ("day", None)])
+def test_one_that_gives_a_key_several_limits_keeps_one_history(bases, start, period, scope):
+    class ByLoad(bases.UserRateThrottle):
+        rate = "99/hour"
+
+        def allow_request(self, request, view):
+            self.scope = scope
+            self.num_requests, self.duration = self.parse_rate(f"{request.GET['n']}/{period}")
+            return super().allow_request(request, view)
+
+    app = start(ByLoad)
+    assert [app.get(f"/?n={n}").status for n in (2, 4, 3, 3, 2, 4)] == [
+        200,
+        200,
+        200,
+        429,
+        429,
+        200,
+    ]
+
+
 def test_one_that_charges_a_request_several_times(bases, start):
     class Weighted(bases.UserRateThrottle):
         rate = "5/hour"

@@ -44,9 +44,9 @@ def test_a_limit_comes_before_the_handler_whatever_is_overridden(serve, override
     methods = {"get": lambda self, request: calls.append(1) or HttpResponse()}
     cls = type("Page", (APIView,), {**methods, override.__name__.removeprefix("own_"): override})
     view = (method_decorator(once, name="dispatch") if on_dispatch else once)(cls).as_view()
-    before = dict(vars(cls))
+    before = dict(vars(APIView))
     assert (serve(path("", view)).statuses(2, "/?q=a"), calls) == ([200, 429], [1])
-    assert vars(cls) == before
+    assert vars(APIView) == before
 
 
 def test_limits_with_a_decorator_between_them_are_each_charged_once(serve):

@@ -5,9 +5,7 @@ import io
 
 import django
 import pytest
-from django.core.handlers.asgi import ASGIHandler, ASGIRequest
-from django.core.handlers.base import BaseHandler
-from django.core.handlers.wsgi import WSGIRequest
+from django.core.handlers.asgi import ASGIHandler
 from django.http import FileResponse, HttpRequest, HttpResponse
 from django.urls import include, path, re_path, resolve
 from django.utils.decorators import method_decorator
@@ -25,22 +23,9 @@ def parameters(method):
 
 
 def test_the_methods_that_are_wrapped_take_what_the_wrappers_pass():
-    from rest_framework.views import APIView
-
-    assert parameters(BaseHandler.process_exception_by_middleware)[1:] == ["exception", "request"]
     assert parameters(ASGIHandler.handle)[1:] == ["scope", "receive", "send"]
     if django.VERSION >= (5, 0):
         assert parameters(ASGIHandler.run_get_response)[1:] == ["request"]
-    for step in APIView.initialize_request, APIView.initial:
-        assert parameters(step)[1:] == ["request", "args", "kwargs"]
-
-
-def test_both_kinds_of_request_close_through_their_base(monkeypatch):
-    closed = []
-    monkeypatch.setattr(HttpRequest, "close", lambda request: closed.append(type(request)))
-    WSGIRequest({"REQUEST_METHOD": "GET", "wsgi.input": io.BytesIO()}).close()
-    ASGIRequest({"method": "GET", "path": "/"}, io.BytesIO()).close()
-    assert closed == [WSGIRequest, ASGIRequest]
 
 
 def test_method_decorator_decorates_a_stand_in_and_then_each_bound_method():
@@ -103,6 +88,7 @@ def test_api_views_handler_holds_the_function():
 
 def test_ninjas_view_leads_to_the_operations_that_it_serves():
     from ninja import NinjaAPI
+    from ninja.errors import HttpError
 
     (api := NinjaAPI(openapi_url=None)).get("/a")(function := lambda request: 1)
 
@@ -121,4 +107,4 @@ def test_ninjas_view_leads_to_the_operations_that_it_serves():
         hello,
         None,
     ]
-    assert parameters(NinjaAPI.on_exception)[1:] == ["request", "exc"]
+    assert internals.find_ninja_class("HttpError") is HttpError

@@ -13,7 +13,9 @@ from functools import wraps
 from uuid import UUID
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.contrib.auth import get_user_model
+from django.db import connection
 from django.http import HttpResponse
 from django.urls import path
 
@@ -21,7 +23,7 @@ from throttle_core import ConfigError, RequestInfo, Rule, param
 from throttle_core.views import find_site
 from throttle_django import Refused, acharge, charge, exempt, limit
 
-from .sites import find_problems
+from .sites import OURS, find_problems
 
 ID = "12345678-1234-5678-1234-567812345678"
 
@@ -83,10 +85,74 @@ def test_a_limit_comes_after_authentication_and_validation(api, start, operation
     assert app.get(user="ann").figures == (1, 0, 3600)
 
 
+AUTH = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+]
+READS_THE_USER = [
+    lambda: limit("1/hour", key=lambda request: request.user.pk),
+    lambda: limit("1/hour", key=by_header, when=lambda request: request.user.is_authenticated),
+    lambda: limit(lambda request: "1/hour" if request.user.pk else "9/hour", key=by_header),
+]
+
+
+def find_user(request):
+    return get_user_model()(pk=len(by_header(request)))
+
+
+@pytest.mark.parametrize("make", READS_THE_USER)
+@pytest.mark.parametrize("above", [AUTH, []])
+def test_callbacks_get_the_tokens_user_and_the_view_is_left_alone(api, start, make, above):
+    @api.get("/", auth=find_user)
+    @make()
+    async def home(request):
+        return await sync_to_async(lambda: str(getattr(request, "user", "AnonymousUser")))()
+
+    app = start(MIDDLEWARE=[*above, OURS])
+    assert [app.statuses(2, user=name) for name in ("a", "bb")] == [[200, 429]] * 2
+    assert app.get(user="ccc").json == "AnonymousUser"
+
+
+def test_so_do_those_of_a_charge_and_under_ninjas_test_client(ninja, api, serve):
+    rule = Rule("1/hour", name="calls", key=lambda request: request.user.pk)
+    api.get("/", auth=find_user)(lambda request: charge(request, rule).remaining)
+    app, client = serve(path("", api.urls), MIDDLEWARE=[*AUTH, OURS]), ninja.testing.TestClient(api)
+    assert [app.get(user=name).status for name in ("a", "a", "bb")] == [200, 429, 200]
+    replies = [client.get("/", headers={"X-User": name}) for name in ("a", "ccc")]
+    assert [reply.status_code for reply in replies] == [429, 200]
+
+
+@pytest.mark.parametrize("make", READS_THE_USER)
+def test_if_the_token_is_no_user_then_reading_one_is_an_error(api, start, operation, make):
+    api.add_exception_handler(ConfigError, lambda _, error: HttpResponse(str(error), status=500))
+    api.get("/", auth=by_header)(make()(operation("home")))
+    assert b"read request.auth instead" in start(MIDDLEWARE=[*AUTH, OURS]).get(user="ann").body
+
+
+def test_a_refused_charge_rolls_an_atomic_request_back(api, serve, monkeypatch):
+    @api.get("/")
+    def sign_up(request):
+        get_user_model().objects.create(username=f"signed-up-{by_header(request)}")
+        charge(request, Rule("1/hour", name="calls"))
+
+    app = serve(path("", api.urls))
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    assert [app.get(user=name).status for name in "ab"] == [200, 429]
+    assert get_user_model().objects.filter(username__startswith="signed-up").count() == 1
+
+
 @pytest.mark.parametrize("decorator", [limit("9/hour"), exempt])
 def test_string_annotations_are_still_resolved(api, start, operation, decorator):
     api.get("/")(decorator(operation("home")))
     assert start().get(f"/?id={ID}").json == "UUID"
+
+
+def test_so_are_a_bodys_beside_a_name_that_only_a_type_checker_has(ninja, api, start):
+    source = "def add(request: Missing, item: Item): return item.size"
+    item = type("Item", (ninja.Schema,), {"__annotations__": {"size": int}})
+    exec(source, module := {"Item": item, "__name__": "shop"})
+    api.post("/")(limit("9/hour")(module["add"]))
+    assert start().request("POST", "/", content=b'{"size": 7}').json == 7
 
 
 def test_each_operation_has_its_own_counters_and_per_view(api, start, operation):
@@ -339,6 +405,8 @@ def test_neither_ninja_nor_drf_is_imported_for_a_site_that_has_none():
 import sys, django
 from django.conf import settings
 from django.core.management import call_command
+from asgiref.sync import sync_to_async
+from django.db import connection
 from django.http import HttpResponse
 from django.test import Client
 from django.urls import path

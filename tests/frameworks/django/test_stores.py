@@ -7,12 +7,14 @@ from secrets import token_hex
 from urllib.parse import quote
 
 import pytest
+from django.conf import settings
 from django.core import mail
 from django.core.cache import caches
 from django.core.checks import run_checks
 from django.db import connections, transaction
 from django.test import override_settings
 from django.test.utils import setup_test_environment, teardown_test_environment
+from django.views.debug import ExceptionReporter
 
 from throttle_core import Limiter, MemoryStore
 from throttle_core.testing import StoreConformance
@@ -91,7 +93,7 @@ def test_django_redis_with_sentinel(configure):
             "CONNECTION_FACTORY": "django_redis.pool.SentinelConnectionFactory",
             "SENTINELS": [("127.0.0.1", sentinel.port)],
         }
-        url = f"{CACHE}?throttle_timeout=10"
+        url = f"{CACHE}?timeout=10"
         configure(url, BACKEND=DJANGO_REDIS, LOCATION="redis://limits/0", OPTIONS=options)
         assert_counts_in(f"{primary.url}?timeout=10")
 
@@ -162,11 +164,13 @@ SHARDED = {"CLIENT_CLASS": "django_redis.client.ShardClient"}
         (CACHE, {}, "CACHES has no 'limits': use one of 'default'"),
         (DB, {}, "DATABASES has no 'limits': use one of 'default'"),
         ("django-db://app:hunter2@db/shop", {}, "use one of 'default'"),
+        ("django-db://app:x?hunter2@db/shop", {}, "use one of 'default'"),
+        ("django-db://default?hunter2", {}, "an unknown option"),
         ("django_db://default", {}, 'write "django-db://default"'),
         ("django-database://default", {}, 'write "django-db://default"'),
         ("django-cache", {}, '"django-cache://default"'),
-        ("django-cache://default?timeout=1", {}, "it takes ?throttle_timeout="),
-        ("django-db://default?throttle_timeout=soon", {}, "a number of seconds"),
+        ("django-cache://default?wait=1", {}, "it takes ?throttle_timeout="),
+        ("django-db://default?throttle_timeout=soon", {}, "use seconds above 0"),
         (CACHE, {"BACKEND": "django.core.cache.backends.db.DatabaseCache"}, "django-db://default"),
         (CACHE, {"BACKEND": "django.core.cache.backends.memcached.PyMemcacheCache"}, "redis://"),
         (CACHE, {"BACKEND": "no.such.Cache"}, "redis://"),
@@ -197,6 +201,16 @@ def test_a_missing_package_is_named(configure, monkeypatch, store, backend, pack
     configure(store, **backend)
     [error] = find_errors()
     assert f"install throttle-{package}" in error.msg
+
+
+@pytest.mark.parametrize("url", ["redis://:hunter2@{}/0", "redis://{}/0?password=hunter2"])
+def test_the_debug_page_and_error_mails_hide_the_stores_password(configure, shared_redis, url):
+    configure(url := url.format(f"127.0.0.1:{shared_redis.port}"))
+    get_limiter()
+    report = ExceptionReporter(None, None, None, None)
+    for text in report.get_traceback_html(), report.get_traceback_text():
+        assert ("5/day" in text, "hunter2" in text) == (True, False)
+    assert settings.THROTTLE["store"] == url
 
 
 class TestProjectStore(StoreConformance):

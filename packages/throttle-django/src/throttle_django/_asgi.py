@@ -1,19 +1,22 @@
 """Knowing when a request under ASGI has really ended, so that its slots can be released.
 
 Django does not close a request whose client has gone. If the handler is cancelled, the request's
-task and its thread may even go on without it.
+task and its thread may even go on without it. No hook sees that, so two methods of Django's ASGI
+handler are wrapped.
 """
 
 import asyncio
+from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpRequest
 
 from throttle_core.views import Visit
 
-from ._wrapping import Method
-
+_Method = Callable[..., Any]
 _SCOPE_KEY = "throttle.django_exchange"
 _LONGEST_WAIT_FOR_A_VIEW = 0.25
 
@@ -91,7 +94,14 @@ async def wait_for_thread() -> None:
     await sync_to_async(lambda: None)()
 
 
-def wrap_handle(original: Method) -> Method:
+@cache
+def hook_into_asgi() -> None:
+    for name, wrap in ("handle", _wrap_handle), ("run_get_response", _wrap_run_get_response):
+        if original := getattr(ASGIHandler, name, None):  # Django 4.2 has only the first.
+            setattr(ASGIHandler, name, wraps(original)(wrap(original)))
+
+
+def _wrap_handle(original: _Method) -> _Method:
     """Make each call of `ASGIHandler.handle` an exchange."""
 
     async def handle(handler: object, scope: dict[str, Any], receive: Any, send: Any) -> None:
@@ -113,7 +123,7 @@ def wrap_handle(original: Method) -> Method:
     return handle
 
 
-def wrap_run_get_response(original: Method) -> Method:
+def _wrap_run_get_response(original: _Method) -> _Method:
     """Tell the exchange of the task in which Django calls `ASGIHandler.run_get_response`."""
 
     async def run_get_response(handler: object, request: HttpRequest) -> object:

@@ -23,6 +23,7 @@ Chain = tuple[URLResolver | URLPattern, ...]
 
 # adrf has a copy of DRF's `api_view`, for async functions.
 _MODULES_WITH_API_VIEW = ("rest_framework.decorators", "adrf.decorators")
+_NINJA_MODULES = {"NinjaAPI": "ninja", "Router": "ninja", "HttpError": "ninja.errors"}
 
 
 def _find_code_of_stand_in() -> object:
@@ -99,7 +100,7 @@ def find_api_view_function(handler: Callable[..., Any]) -> Any:
 
 def find_ninja_class(name: str) -> Any:
     """Return one of django-ninja's classes, or None if the app has not imported it."""
-    module = sys.modules.get("ninja" if name in ("NinjaAPI", "Router") else "ninja.operation")
+    module = sys.modules.get(_NINJA_MODULES.get(name, "ninja.operation"))
     return getattr(module, name, None)
 
 

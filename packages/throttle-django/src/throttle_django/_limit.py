@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, TypeVar, Unpack
 
-from asgiref.sync import iscoroutinefunction
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest
 from django.views import View
 
@@ -17,18 +17,29 @@ from throttle_core.views import (
     ViewLimit,
     decorate,
     decorate_class,
+    limits_on,
     mark_exempt,
 )
 
 from ._calls import acheck, check
-from ._deferral import defer_to_drf, defer_to_response, hook_into_drf
-from ._forwarding import forward, is_async_generator
+from ._errors import PendingRefusal, Refused
 from ._internals import find_http_request, is_stand_in
-from ._ninja import find_function_run_by, is_ninja_in_use, note_decorator, refuse_router
-from ._views import find_class, find_function, is_async_dispatch, is_drf_class, name_limits_in
+from ._ninja import (
+    find_function_run_by,
+    find_operation,
+    is_async_stream,
+    note_decorator,
+    refuse_router,
+    resolve_annotations,
+)
+from ._refusal import refuse
+from ._request import STATE, has_passed_middleware
+from ._routes import find_class, find_function, is_async_dispatch, is_drf_class, name_limits_in
+from ._visit import ensure_visit
 
 _Function = Callable[..., Any]
 _Target = TypeVar("_Target", bound=_Function)
+_IS_HOOKED = "_throttle_is_hooked"
 
 
 def limit(*rates_or_rules: Rates, **options: Unpack[LimitOptions]) -> Callable[[_Target], _Target]:
@@ -95,37 +106,87 @@ def _put_on(limit: ViewLimit, target: Any) -> Any:
 
 def _wrap(view: _Function, limits: Sequence[PlacedLimit], bound_to: object = None) -> _Function:
     """Return a function that checks the limits and then calls the view."""
-    if not limits:
-        return forward(view, view)
     cls = find_class(view)
-    if is_drf_view := is_drf_class(cls):
-        hook_into_drf()
 
     def limited(*args: Any, **kwargs: Any) -> Any:
-        request, instance = _find_request(args, kwargs, limits, bound_to)
-        if instance is not None and is_async_dispatch(instance, view):
-            return limited_async(*args, **kwargs)
-        if not ((is_drf_view or instance) and defer_to_drf(request, limits, instance)):
-            check(request, limits)
+        if limits:
+            request, instance = _find_request(args, kwargs, limits, bound_to)
+            if instance is not None and is_async_dispatch(instance, view):
+                return limited_async(*args, **kwargs)
+            try:
+                if not _defer(request, limits, type(instance) if instance else cls, is_stream):
+                    check(request, limits)
+            except Refused as refused:
+                if _must_return_response(request, limits):
+                    return PendingRefusal(request, refused)
+                raise
         return view(*args, **kwargs)
 
     async def limited_async(*args: Any, **kwargs: Any) -> Any:
-        request, instance = _find_request(args, kwargs, limits, bound_to)
-        if not ((is_drf_view or instance) and defer_to_drf(request, limits, instance)):
-            await acheck(request, limits)
+        if limits:
+            request, instance = _find_request(args, kwargs, limits, bound_to)
+            try:
+                if not _defer(request, limits, type(instance) if instance else cls, is_stream):
+                    await acheck(request, limits)
+            except Refused as refused:
+                if _must_return_response(request, limits):
+                    return PendingRefusal(request, refused)
+                raise
         return await view(*args, **kwargs)
 
-    def limited_stream(*args: Any, **kwargs: Any) -> Any:
-        request, _ = _find_request(args, kwargs, limits, bound_to)
-        if not defer_to_response(request, limits):
-            check(request, limits)
-        return view(*args, **kwargs)
+    wrapper: _Function = limited_async if iscoroutinefunction(view) else limited
+    if is_stream := is_async_stream(view):
+        # ninja calls it without `await`, but would take it for a sync operation without the mark.
+        wrapper = markcoroutinefunction(limited)
+    if cls is None and bound_to is None:
+        resolve_annotations(wrapper, view)
+    return wrapper
 
-    if is_async_generator(view):
-        return forward(limited_stream, view)
-    wrapper = limited_async if iscoroutinefunction(view) else limited
-    may_be_operation = cls is None and bound_to is None and is_ninja_in_use()
-    return forward(wrapper, view) if may_be_operation else wrapper
+
+def _must_return_response(request: Any, limits: Sequence[PlacedLimit]) -> bool:
+    """Whether the limits are on the view that Django called, not on a helper or an operation."""
+    if not (isinstance(request, HttpRequest) and has_passed_middleware(request)):
+        return False
+    _, route = ensure_visit(request).locate(request)
+    return route is not None and limits[0] in route.limits and not _is_on_operation(request, limits)
+
+
+def _is_on_operation(request: HttpRequest, limits: Sequence[PlacedLimit]) -> bool:
+    operation = find_operation(request) if has_passed_middleware(request) else None
+    return operation is not None and limits[0] in limits_on(operation.view_func)
+
+
+def _defer(request: object, limits: Sequence[PlacedLimit], cls: Any, is_stream: bool) -> bool:
+    """Put off limits that cannot be checked where they stand, and say whether these are such.
+
+    A DRF view's limits wait for its authentication and permissions, since until then a user with a
+    token is anonymous. Those of ninja's async stream wait for the response, since ninja awaits
+    nothing before that. The middleware checks whatever is still deferred on the way out.
+    """
+    if not isinstance(request, HttpRequest):  # DRF has begun, and this is its request.
+        return False
+    if cls is not None and is_drf_class(cls):
+        if _IS_HOOKED not in vars(cls):
+            _check_deferred_before_throttles(cls)
+    elif not (is_stream and _is_on_operation(request, limits)):
+        return False
+    visit = ensure_visit(request)
+    visit.deferred = [*visit.deferred, limits]
+    return True
+
+
+def _check_deferred_before_throttles(cls: Any) -> None:
+    """Override the limited class's `check_throttles`. Its own override may never call DRF's."""
+    own = vars(cls).get("check_throttles")
+
+    def check_throttles(view: Any, request: Any) -> Any:
+        visit = getattr(getattr(request, STATE, None), "visit", None)
+        if visit is not None and (refusal := visit.check_deferred(request)) is not None:
+            refuse(request, refusal)
+        return (own.__get__(view, cls) if own else super(cls, view).check_throttles)(request)
+
+    cls.check_throttles = check_throttles
+    setattr(cls, _IS_HOOKED, True)
 
 
 def _find_request(

@@ -1,4 +1,4 @@
-"""django-ninja's operations: finding them, and catching a decorator that came too late.
+"""django-ninja's operations: finding them, answering their refusals, and catching mistakes.
 
 This module never imports ninja. Nothing here does anything unless the app has.
 """
@@ -6,18 +6,21 @@ This module never imports ninja. Nothing here does anything unless the app has.
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
+from django.db import connections
 from django.http import HttpRequest
 
 from throttle_core import ConfigError
+from throttle_core.serving import read_signature
 from throttle_core.views import PlacedLimit, ViewLimit, is_exempt, limits_on
 
-from ._errors import Refused, build_response
+from ._errors import PendingRefusal, Refused, build_response
 from ._internals import find_ninja_class, find_ninja_handler, find_path_view, validate_path_params
 from ._request import has_passed_middleware
-from ._wrapping import Method, wrap_once
 
 _APPLIED = "_throttle_applied"
 _MOST_APPLIED = 32  # A limit that is built in each request must not pile up.
@@ -46,13 +49,58 @@ class ValidatedParams(Mapping[str, Any]):
             return {}
 
 
+class RefusalHandler:
+    """An API's handler for `Refused`, so that its handler for `Exception` makes no 500 of one.
+
+    Attributes:
+        own: The handler that the app had registered, if any.
+    """
+
+    def __init__(self, own: Any) -> None:
+        self.own = own
+
+    @classmethod
+    def register(cls, api: Any) -> None:
+        api.add_exception_handler(Refused, cls(cls.find_own(api)))
+
+    @staticmethod
+    def find_own(api: Any) -> Any:
+        handler = find_ninja_handler(api, Refused)
+        return handler.own if isinstance(handler, RefusalHandler) else handler
+
+    def __call__(self, request: HttpRequest, error: Refused) -> Any:
+        if not has_passed_middleware(request):  # ninja's test client calls the operation directly.
+            return self.own(request, error) if self.own else build_response(request, error.decision)
+        # A `charge` may have stopped the operation halfway, and Django will see no exception.
+        for connection in connections.all(initialized_only=True):
+            if connection.settings_dict["ATOMIC_REQUESTS"] and connection.in_atomic_block:
+                connection.set_rollback(True)
+        return PendingRefusal(request, error)
+
+
 def is_ninja_in_use() -> bool:
     return find_ninja_class("NinjaAPI") is not None
 
 
-def hook_into_ninja() -> None:
-    if is_ninja_in_use():
-        wrap_once(find_ninja_class("NinjaAPI"), "on_exception", _let_refusals_out)
+def is_async_stream(view: Callable[..., Any]) -> bool:
+    """Whether the view may be one of ninja's async streams, which it calls without `await`."""
+    return is_ninja_in_use() and inspect.isasyncgenfunction(view)
+
+
+def resolve_annotations(wrapper: Any, view: Callable[..., Any]) -> None:
+    """Give our wrapper the view's types, which ninja would look up in the wrapper's own module."""
+    if not (is_ninja_in_use() and inspect.isfunction(function := inspect.unwrap(view))):
+        return
+    signature, parameters = read_signature(view), []
+    for parameter in signature.parameters.values():
+        if isinstance(parameter.annotation, str):
+            holder = SimpleNamespace(__annotations__={"type": parameter.annotation})
+            with suppress(Exception):  # Its name may be imported only for a type checker.
+                hints = get_type_hints(holder, function.__globals__, include_extras=True)
+                parameter = parameter.replace(annotation=hints["type"])
+        parameters.append(parameter)
+    if parameters != list(signature.parameters.values()):
+        wrapper.__signature__ = signature.replace(parameters=parameters)
 
 
 def list_operations(view: Callable[..., Any]) -> Sequence[Any]:
@@ -91,7 +139,6 @@ def list_limits(operation: Any) -> list[PlacedLimit]:
 
 def note_decorator(target: Callable[..., Any], limit: ViewLimit | None) -> None:
     """Note on a function that it was given a limit, or with None that it was made exempt."""
-    hook_into_ninja()
     if is_ninja_in_use() and inspect.isfunction(function := inspect.unwrap(target)):
         vars(function).setdefault(_APPLIED, deque(maxlen=_MOST_APPLIED)).append(limit)
 
@@ -135,18 +182,3 @@ def _refuse_limit_inside_stream(view: Callable[..., Any]) -> None:
             f"{view.__module__}.{view.__qualname__} reaches its @limit only once the stream has "
             "begun: put @limit above the decorator that yields, just below @api.get"
         )
-
-
-def _let_refusals_out(original: Method) -> Method:
-    """Keep a refusal from the API's handler for `Exception`, which would make it a 500."""
-
-    def on_exception(api: object, request: HttpRequest, exc: Exception) -> Any:
-        if not isinstance(exc, Refused):
-            return original(api, request, exc)
-        if has_passed_middleware(request):
-            raise exc  # The middleware renders it, as it does for any other view.
-        # ninja's own test client calls the operation directly.
-        handler = find_ninja_handler(api, Refused)
-        return handler(request, exc) if handler else build_response(request, exc.decision)
-
-    return on_exception

@@ -11,20 +11,24 @@ from throttle_core import Decision
 from throttle_core.views import status_of
 
 from ._errors import Refused, build_response
-from ._internals import find_ninja_handler
-from ._ninja import find_operation
-from ._views import find_class, is_drf_class
+from ._internals import find_ninja_class
+from ._ninja import RefusalHandler, find_operation
+from ._request import has_passed_middleware
+from ._routes import find_class, is_drf_class
 from ._visit import ensure_visit
 
 
 def refuse(request: object, decision: Decision) -> NoReturn:
     """Raise `Refused`. For DRF's request, it is also an exception that DRF's handler takes."""
     ensure_visit(request).raised = decision
-    if isinstance(request, HttpRequest):
-        raise Refused(decision)
-    from ._rest_framework import RefusedInDrf  # DRF is optional.
+    if not isinstance(request, HttpRequest):
+        from ._rest_framework import RefusedInDrf  # DRF is optional.
 
-    raise RefusedInDrf(decision)
+        raise RefusedInDrf(decision)
+    if not has_passed_middleware(request) and (http_error := find_ninja_class("HttpError")):
+        # ninja's test client may serve a router through an API of its own, without our handler.
+        raise type("Refused", (Refused, http_error), {"__str__": Exception.__str__})(decision)
+    raise Refused(decision)
 
 
 async def arefuse(request: object, decision: Decision) -> NoReturn:
@@ -42,7 +46,7 @@ def render(request: HttpRequest, decision: Decision) -> HttpResponseBase:
 
         return render_in_drf(request, decision)
     operation = find_operation(request)
-    handler = operation and find_ninja_handler(operation.api, Refused)
+    handler = operation and RefusalHandler.find_own(operation.api)
     handler = handler or find_handler(refused.status_code, getattr(request, "urlconf", None))
     if not handler:
         return build_response(request, decision)

@@ -35,12 +35,10 @@ def render_in_drf(request: HttpRequest, decision: Decision) -> HttpResponseBase:
     """Return what the view would answer to the refusal, though it was refused outside the view."""
     view = _build_view(request)
     view.request.authenticators = ()  # A refused request must not get its password tried.
-    try:
-        raise RefusedInDrf(decision)
-    except RefusedInDrf as refused:
-        # These are DRF's own methods, since a view's overrides may need what `initial` sets.
-        with _keep_transactions():
-            response = APIView.handle_exception(view, refused)
+    # These are DRF's own methods, since a view's overrides may need what `initial` sets. Nothing is
+    # raised, or a tracer would mark the whole request as failed.
+    with _keep_transactions():
+        response = APIView.handle_exception(view, RefusedInDrf(decision))
     response = APIView.finalize_response(view, view.request, response)
     if isinstance(response, Response):
         response.render()

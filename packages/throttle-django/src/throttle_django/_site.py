@@ -1,53 +1,57 @@
 """The site's limiter and routes. As with Django's caches, there is one for the current settings."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from django.conf import settings
+from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.http import HttpRequest
 from django.urls import ResolverMatch, get_resolver
+from django.utils.module_loading import import_string
 
-from throttle_core import RequestInfo, Rule
+from throttle_core import ConfigError, RequestInfo, Rule, hookimpl
 from throttle_core.views import Route, Site
 
-from ._endpoint import Endpoint
 from ._internals import Chain, get_chain
-from ._ninja import ValidatedParams, check_decorators, choose_operation, hook_into_ninja
-from ._settings import read_options
-from ._urls import find_match_in_language, list_chains
-from ._views import find_class, is_drf_class
+from ._ninja import ValidatedParams, check_decorators, choose_operation
+from ._routes import (
+    Endpoint,
+    FileRoute,
+    find_class,
+    find_match_in_language,
+    is_drf_class,
+    list_chains,
+)
+from ._stores import hide_password, resolve_store
+
+MIDDLEWARE = "throttle_django.ThrottleMiddleware"
+
+_DOTTED_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
+_ALWAYS_TEXT = {"namespace", "forwarded_header", "timezone", "trusted_proxies"}
+_OWN_PROXY_OPTIONS = {"trusted_proxies", "forwarded_header", "limiter"}
 
 
 class LimiterThrottle:
     """The base of our DRF throttles, by which the site knows them without importing DRF."""
-
-    @classmethod
-    def list_rules(cls, view: Any) -> list[Rule]:
-        """Return the rules that this class is known to charge for a view, before any request."""
-        raise NotImplementedError
-
-    @classmethod
-    def explain_use_of_cache(cls) -> str | None:
-        """Say why this class counts in Django's cache, or return None if it does not."""
-        raise NotImplementedError
 
 
 class DjangoSite(Site):
     """The THROTTLE setting and the URLconf.
 
     Attributes:
-        has_a_store: Whether the setting names a store or a limiter.
+        given: The names of the options that the project has set.
         entering_calls_the_app: Whether the site's own check runs a callback of the app's.
         finishing_calls_the_app: Whether a function of the app's makes the headers.
     """
 
     def __init__(self) -> None:
-        options = read_options()
+        options = _read_options()
         super().__init__(options)
-        self.has_a_store = "store" in options or options.get("limiter") is not None
+        self.given = {name for name, value in options.items() if value is not None}
         per_view = self.per_view.rules("per_view") if self.per_view else ()
         self.entering_calls_the_app = self.calls_the_app([*self.limiter.rules, *per_view])
         headers = self.limiter.options["headers"]
@@ -55,12 +59,14 @@ class DjangoSite(Site):
         self.finishing_calls_the_app = any(map(callable, styles))
         self._endpoints: dict[Chain, Endpoint] = {}
 
+    def per_view_rules(self, route: Route | None) -> Sequence[Rule]:
+        return () if isinstance(route, FileRoute) else super().per_view_rules(route)
+
     def find_endpoint(self, match: ResolverMatch) -> Endpoint | None:
         """Return the endpoint that Django resolved a request to, in constant time."""
         self.routes()
         chain = get_chain(match)
         if chain and chain not in self._endpoints:  # It is from a request's own `urlconf`.
-            hook_into_ninja()
             self._endpoints[chain] = Endpoint(chain)
         return self._endpoints.get(chain)
 
@@ -83,14 +89,13 @@ class DjangoSite(Site):
         patterns = get_resolver().url_patterns if getattr(settings, "ROOT_URLCONF", None) else []
         self._endpoints = {chain: Endpoint(chain) for chain in list_chains(patterns)}
         routes = [route for each in self._endpoints.values() for route in each.routes.values()]
-        hook_into_ninja()
         check_decorators(
             [operation for each in self._endpoints.values() for operation in each.operations],
             [placed for route in routes for placed in route.limits],
         )
         return routes
 
-    def list_throttles(self) -> Iterator[tuple[type[LimiterThrottle], Any]]:
+    def list_throttles(self) -> Iterator[tuple[Any, Any]]:
         """Yield each of our DRF throttle classes that a view uses, with that view's function."""
         self.routes()
         for view in [each.view for each in self._endpoints.values()]:
@@ -112,6 +117,50 @@ def get_site() -> DjangoSite:
 
 @receiver(setting_changed)
 def _forget_site(setting: str, **_: object) -> None:
-    if setting in ("THROTTLE", "ROOT_URLCONF") and get_site.cache_info().currsize:
+    if setting in ("THROTTLE", "ROOT_URLCONF", "REST_FRAMEWORK") and get_site.cache_info().currsize:
         get_site().limiter.close()
         get_site.cache_clear()
+
+
+@hookimpl
+def throttle_find_site(app: object) -> Site | None:
+    """Let the `throttle` command see a Django site's limits."""
+    return get_site() if isinstance(app, BaseHandler) and has_middleware() else None
+
+
+def _read_options() -> dict[str, Any]:
+    """THROTTLE's keys take any letter case, and a callback or other object may be a dotted path."""
+    given = getattr(settings, "THROTTLE", {})
+    if not isinstance(given, Mapping):
+        raise ConfigError('the THROTTLE setting is a dict, like {"limit": "300/minute"}')
+    hide_password(given)
+    options = {str(name).strip().lower(): value for name, value in given.items()}
+    if len(options) < len(given):
+        raise ConfigError("the THROTTLE setting has one key twice, in different cases: drop one")
+    options = {
+        name: value if name in _ALWAYS_TEXT else _imported(name, value)
+        for name, value in options.items()
+    }
+    if "store" in options:
+        options["store"] = resolve_store(options["store"])
+    proxies = getattr(settings, "REST_FRAMEWORK", {}).get("NUM_PROXIES")
+    if isinstance(proxies, int) and not options.keys() & _OWN_PROXY_OPTIONS:
+        options["trusted_proxies"] = proxies
+    return options
+
+
+def has_middleware() -> bool:
+    """Ours, or a subclass of it."""
+    ours = import_string(MIDDLEWARE)
+    return any(ours in getattr(import_string(path), "__mro__", ()) for path in settings.MIDDLEWARE)
+
+
+def _imported(name: str, value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_imported(name, each) for each in value]
+    if not isinstance(value, str) or not _DOTTED_PATH.fullmatch(value.strip()):
+        return value
+    try:
+        return import_string(value.strip())
+    except ImportError as error:
+        raise ConfigError(f"THROTTLE[{name!r}] names {value!r}, which failed: {error}") from error

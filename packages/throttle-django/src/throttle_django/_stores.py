@@ -1,7 +1,7 @@
 """The store URLs that take their address from the project's CACHES or DATABASES."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,7 @@ from django.db import connections
 from django.utils.module_loading import import_string
 
 from throttle_core import Batch, ConfigError, Limiter, MemoryStore, Outcome, Store
+from throttle_core.serving import choose_timeout
 
 from ._internals import get_redis_client, is_test_environment
 
@@ -24,6 +25,19 @@ _URL = re.compile(r"django-(cache|db)://([^?]*?)/?(?:\?(.*))?", re.IGNORECASE | 
 _MISSPELT_URL = re.compile(r"django[-_+ ]?(cache|db|database)s?\s*(:|$)", re.IGNORECASE)
 _OPTIONS = {"cache": ("throttle_timeout",), "db": ("throttle_timeout", "throttle_table")}
 _OR_A_URL = 'or set THROTTLE["store"] to a "redis://", "postgresql://" or "sqlite://" URL'
+
+
+class _SecretUrl(str):
+    def __repr__(self) -> str:
+        return "'********'"
+
+
+def hide_password(setting: Mapping[Any, object]) -> None:
+    """Keep the store's URL out of Django's debug page and error mails, which list the settings."""
+    for name, url in setting.items():
+        is_url = str(name).strip().lower() == "store" and isinstance(url, str)
+        if is_url and isinstance(setting, MutableMapping) and re.search("[@=]", str(url)):
+            setting[name] = _SecretUrl(url)
 
 
 def resolve_store(option: object) -> object:
@@ -42,18 +56,21 @@ def resolve_store(option: object) -> object:
             )
         return option
     kind, alias = parts[1].lower(), parts[2].strip() or "default"
+    # First, since the rest of a password that was typed in the alias's place is not an option.
+    _check_alias(alias, *(("CACHES", caches) if kind == "cache" else ("DATABASES", connections)))
     query = parse_qsl(parts[3] or "", keep_blank_values=True)
     options = {name.lower(): value for name, value in query}
-    if unknown := options.keys() - set(_OPTIONS[kind]):
+    if options.keys() - {*_OPTIONS[kind], "timeout"}:
         known = " and ".join(f"?{name}=" for name in _OPTIONS[kind])
-        raise ConfigError(f"django-{kind}:// has no option {min(unknown)!r}: it takes {known}")
+        raise ConfigError(f"django-{kind}:// has an unknown option: it takes {known}")
+    if options.keys() & {"throttle_timeout", "timeout"}:
+        options["throttle_timeout"] = str(choose_timeout(None, options, 0))
     # Tests open the store too, which connects to nothing, so that they find a wrong setting.
     store = _open_cache(alias, options) if kind == "cache" else _open_database(alias, options)
     return "memory://" if store is None or is_test_environment() else ProjectStore(store)
 
 
 def _open_cache(alias: str, options: Mapping[str, str]) -> Store | None:
-    _check_alias(alias, "CACHES", caches.settings)
     try:
         cache: Any = caches.create_connection(alias)
     except (ImportError, ImproperlyConfigured) as error:
@@ -79,14 +96,12 @@ def _open_cache(alias: str, options: Mapping[str, str]) -> Store | None:
             f"the cache {alias!r} names no single Redis server ({type(error).__name__}): fix its "
             f"LOCATION, {_OR_A_URL}"
         ) from None
-    store: Store = import_string("throttle_redis.RedisStore")(
-        client, timeout=_read_timeout(options)
-    )
+    timeout = float(options["throttle_timeout"]) if options else None
+    store: Store = import_string("throttle_redis.RedisStore")(client, timeout=timeout)
     return store
 
 
 def _open_database(alias: str, options: Mapping[str, str]) -> Store | None:
-    _check_alias(alias, "DATABASES", connections.settings)
     try:
         database: Any = connections.create_connection(alias)
         if database.vendor == "postgresql":
@@ -109,7 +124,7 @@ def _open_database(alias: str, options: Mapping[str, str]) -> Store | None:
     # The counts get a file of their own, or they would wait for the app's transactions.
     path = Path(unquote(urlsplit(name).path) if name.startswith("file:") else name)
     url = f"sqlite:///{quote(str(path.with_stem(f'{path.stem}.throttle')))}"
-    timeout = _read_timeout(options)
+    timeout = options.get("throttle_timeout")
     return Limiter(store=url if timeout is None else f"{url}?timeout={timeout}").store
 
 
@@ -127,7 +142,7 @@ def _build_postgres_url(database: Any, options: Mapping[str, str]) -> str:
     return "postgresql://?" + urlencode({**parameters, **options}, quote_via=quote)
 
 
-def _check_alias(alias: str, setting: str, known: Mapping[str, object]) -> None:
+def _check_alias(alias: str, setting: str, known: Iterable[str]) -> None:
     if alias not in known:
         # An address with a password may have been typed in the alias's place.
         shown = repr(alias) if re.fullmatch(r"[\w.-]+", alias) else "such alias"
@@ -139,13 +154,6 @@ def _check_alias(alias: str, setting: str, known: Mapping[str, object]) -> None:
 def _require(module: str, owner: str) -> None:
     if not find_spec(module):
         raise ConfigError(f"to count in {owner}, install {module.replace('_', '-')}")
-
-
-def _read_timeout(options: Mapping[str, str]) -> float | None:
-    try:
-        return float(options["throttle_timeout"]) if "throttle_timeout" in options else None
-    except ValueError:
-        raise ConfigError("?throttle_timeout= takes a number of seconds, like 0.5") from None
 
 
 class ProjectStore:

@@ -4,21 +4,25 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from asgiref.sync import sync_to_async
+from django.conf import settings
 from django.http import HttpRequest
+from django.urls import get_script_prefix
+from django.utils.functional import SimpleLazyObject
 
 from throttle_core import ConfigError, Decision, Request
-from throttle_core.views import PlacedLimit, Route, Visit
+from throttle_core.views import Asked, PlacedLimit, Route, Rules, Visit
 
 from ._asgi import Exchange, find_exchange
 from ._internals import find_http_request
 from ._ninja import ValidatedParams, find_operation
-from ._request import STATE, describe
-from ._settings import MIDDLEWARE, has_middleware
-from ._site import DjangoSite, get_site
-from ._urls import find_match
+from ._request import STATE, describe, has_passed_middleware
+from ._routes import find_class, find_match, is_drf_class
+from ._site import MIDDLEWARE, DjangoSite, get_site, has_middleware
 
 _Result = TypeVar("_Result")
 
@@ -29,12 +33,14 @@ class DjangoVisit(Visit):
     Attributes:
         exchange: The call of the ASGI handler that serves the request, and will release it.
         raised: The last refusal that was raised. The app may have caught it.
+        pending: A refusal that the response must become, whatever the app has made of it.
         deferred: Limits that wait for DRF to authenticate the request, or for a stream to begin.
     """
 
     site: DjangoSite
     exchange: Exchange | None = None
     raised: Decision | None = None
+    pending: Decision | None = None
     deferred: Sequence[Sequence[PlacedLimit]] = ()
     _description: Request | None = None
     _postponed_waits: list[float] | None = None
@@ -60,7 +66,22 @@ class DjangoVisit(Visit):
         if match is None or (endpoint := self.site.find_endpoint(match)) is None:
             return description, None
         description.other_paths = endpoint.spellings.find_aliases(description.path, match)
-        return description, endpoint.get_route(description.method)
+        route = endpoint.get_route(description.method)
+        if request.resolver_match is None and not route.exempt and _names_a_file(request):
+            return description, None  # WhiteNoise has served it, though a catch-all would match.
+        return description, route
+
+    def enter(self, request: Request, route: Route | None) -> Decision:
+        return self._with_user(super().enter, request, route)
+
+    def check(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
+        return self._with_user(super().check, request, limits)
+
+    def charge(self, request: Request, rule: Rules, key: Asked, cost: int | None) -> Decision:
+        return self._with_user(super().charge, request, rule, key, cost)
+
+    def peek(self, request: Request, rule: Rules, key: Asked, cost: int | None) -> Decision:
+        return self._with_user(super().peek, request, rule, key, cost)
 
     def check_deferred(self, native: object) -> Decision | None:
         """Check the deferred limits in their order, and return the refusal if there is one."""
@@ -98,13 +119,50 @@ class DjangoVisit(Visit):
         return result
 
     def release(self) -> None:
-        self._description = self.raised = self.loop = None
+        self._description = self.raised = self.pending = self.loop = None
         super().release()
 
     async def arelease(self, after: Callable[[], Awaitable[object]] | None = None) -> None:
         # Without a loop, a slot that a background task takes later is not renewed for good.
-        self._description = self.raised = self.loop = None
+        self._description = self.raised = self.pending = self.loop = None
         await super().arelease(after)
+
+    def _with_user(self, step: Callable[..., Decision], request: Request, *rest: Any) -> Decision:
+        """Run a step whose callbacks may read `request.user`, which knows nothing of tokens."""
+        native = request.native
+        given = vars(native)
+        has_token = "auth" in given or ("user" in given and "HTTP_AUTHORIZATION" in native.META)
+        if not (has_token and isinstance(native, HttpRequest)):
+            return step(request, *rest)
+        user = given.get("user")
+        given["user"] = stand_in = SimpleLazyObject(lambda: self._find_api_user(native, user))
+        try:
+            return step(request, *rest)
+        finally:
+            if given["user"] is stand_in:
+                given["user"] = user
+                if user is None:
+                    del given["user"]
+
+    def _find_api_user(self, request: HttpRequest, user: Any) -> Any:
+        if user is not None and user.is_authenticated:
+            return user
+        operation, auth = find_operation(request), vars(request).get("auth")
+        # ninja's test client resolves no URL, and runs no middleware.
+        if auth is not None and (operation is not None or not has_passed_middleware(request)):
+            if hasattr(auth, "is_authenticated"):
+                return auth
+            raise ConfigError(
+                "a limit reads request.user, which django-ninja leaves anonymous for a caller with "
+                "a token: read request.auth instead"
+            )
+        view = getattr(request.resolver_match, "func", None)
+        if (operation and operation.auth_callbacks) or is_drf_class(find_class(view)):
+            self.site.warn(
+                "A limit read request.user before the API had checked the caller's token, and so "
+                "took the caller for anonymous. To limit by user, put @limit on the API's views."
+            )
+        return user
 
     def _stop_if_abandoned(self) -> None:
         """Django cannot cancel a thread, or a task that sync middleware has started."""
@@ -123,6 +181,18 @@ class RequestState:
     middleware: Any = None
     visit: DjangoVisit | None = None
 
+    def __init__(self, request: HttpRequest) -> None:
+        setattr(request, STATE, self)
+        if find_exchange(request) is None:
+            # Under WSGI, Django closes the request when the server has sent the whole response.
+            vars(request)["close"] = partial(self._close, request, request.close)
+
+    def _close(self, request: HttpRequest, close: Callable[[], None]) -> None:
+        vars(request).pop("close", None)  # Or the request would hold itself.
+        if self.visit is not None:
+            self.visit.release()
+        close()
+
 
 def ensure_visit(request: Any, *, needs_middleware: bool = True) -> DjangoVisit:
     """Return the visit of Django's request or DRF's, and start it if there is none.
@@ -138,7 +208,7 @@ def ensure_visit(request: Any, *, needs_middleware: bool = True) -> DjangoVisit:
     if state is None:  # Middleware above ours is asking, or a test has called the view itself.
         if needs_middleware and not has_middleware():
             raise ConfigError(f"a view has a limit that needs {MIDDLEWARE!r}: add it to MIDDLEWARE")
-        setattr(http_request, STATE, state := RequestState())
+        state = RequestState(http_request)
     site = get_site()
     visit = DjangoVisit(site)
     visit.has_entered = not site.checks_every_request()
@@ -149,3 +219,10 @@ def ensure_visit(request: Any, *, needs_middleware: bool = True) -> DjangoVisit:
         visit.renew_with(threading)
     state.visit = visit
     return visit
+
+
+def _names_a_file(request: HttpRequest) -> bool:
+    folders = (urlsplit(url or "").path for url in (settings.STATIC_URL, settings.MEDIA_URL))
+    # A MEDIA_URL that is not set reads as the site's root.
+    root = get_script_prefix()
+    return any(each not in ("", root) and request.path.startswith(each) for each in folders)
