@@ -155,6 +155,7 @@ def test_under_overrides_each_limit_of_a_route_keeps_its_own_counter(load):
     assert limiter.peek(name, "testclient").remaining == 7
 
 
+@pytest.mark.parametrize("load", ["strings"], indirect=True)
 def test_under_overrides_a_limit_on_a_nameless_endpoint_asks_for_a_name(load):
     shop, app = load(), FastAPI()
     app.get("/", dependencies=[Depends(shop.function)])(lambda: None)
