@@ -6,7 +6,7 @@ import time
 import pytest
 
 from throttle_core import StoreError
-from throttle_monitor import _plugin
+from throttle_monitor import _recorder
 
 from ..support.processes import ROOT, free_port
 from ..tools.conftest import app, throttle  # noqa: F401
@@ -161,7 +161,9 @@ def test_a_bad_duration_and_a_store_that_is_down(deploy, run):
 
 def test_no_command_starts_a_monitor(deploy, publish, run, monkeypatch):
     deploy(controls=True)
-    monkeypatch.setattr(_plugin, "TopMonitor", lambda limiter: pytest.fail("a copy has a monitor"))
+    monkeypatch.setattr(
+        _recorder, "TopMonitor", lambda limiter: pytest.fail("a copy has a monitor")
+    )
     log = str(ROOT / "examples/access.log")
     for command in [
         ("rules", APP),
