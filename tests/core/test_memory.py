@@ -148,3 +148,24 @@ def test_a_large_store_gives_its_memory_back_over_a_few_requests():
             sizes.append(held())
     assert sizes[0] / 2 < sizes[1] < sizes[0]
     assert sizes[-1] < sizes[0] / 50
+
+
+@pytest.mark.parametrize("algorithm", ["sliding-window", "sliding-log", "token-bucket"])
+def test_a_flood_of_light_keys_does_not_evict_clients_that_have_used_their_limit(algorithm):
+    login = Rule("5/hour", name="login", algorithm=algorithm)
+    limiter = Limiter(store=MemoryStore(max_keys=6000), clock=lambda: 0)
+    for client in range(100):
+        limiter.hit(login, f"guesser {client}", cost=5 - client % 2)
+    assert all(limiter.hit(login, number) for number in range(15_000))
+    remaining = [limiter.peek(login, f"guesser {client}").remaining for client in range(100)]
+    assert remaining == [0, 1] * 50
+
+
+def test_a_store_that_is_full_of_heavy_keys_still_counts_a_new_client():
+    login = Rule("5/hour", name="login")
+    limiter = Limiter(store=MemoryStore(max_keys=200), clock=lambda: 0)
+    passed = 0
+    for number in range(600):
+        limiter.hit(login, number, cost=5)
+        passed += number >= 400 and number % 10 == 0 and limiter.hit(login, "guesser").allowed
+    assert passed == 5

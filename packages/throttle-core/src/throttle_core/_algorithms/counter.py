@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from .._counting.batch import Change
 from .states import Stored
 
-Admitted = tuple[bytes, int, int]
-"""The new state, and then what `read_standing` gives."""
+Admitted = tuple[bytes, int, int, int]
+"""What `stored` gives, and then what `read_standing` gives."""
 
 
 class Counter(ABC):
@@ -37,7 +37,7 @@ class Counter(ABC):
         if counter.refuses():
             return None
         counter.spend(change.amount)
-        return counter.stored()[0], *counter.read_standing()
+        return *counter.stored(), *counter.read_standing()
 
     def read_standing(self) -> tuple[int, int]:
         """What remains, and the time of the reset: if nothing does, when there will be one unit."""

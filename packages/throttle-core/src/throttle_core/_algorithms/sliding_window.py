@@ -69,7 +69,8 @@ class SlidingWindow(Counter):
         if not used:
             start, previous = max(now, start), 0
         if (remaining := change.capacity - used - amount) > 0:
-            return _written(start, period, current + amount, previous), remaining, start + period
+            state = _written(start, period, current + amount, previous)
+            return state, start + 2 * period - max(now, start), remaining, start + period
         return super().admit(change, state, now)
 
     @property

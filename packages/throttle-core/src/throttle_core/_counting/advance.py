@@ -6,8 +6,9 @@ from typing import Any
 
 from .._algorithms.ban import Ban, Strikes
 from .._algorithms.counter import Counter
+from .._algorithms.states import LASTING_TAG, is_mark
 from .._algorithms.table import ALGORITHMS, AT_ONCE
-from .batch import Batch, Change, Outcome, batch_of, doing
+from .batch import Batch, Change, Outcome, Write, batch_of, doing
 
 _KINDS: dict[str, type[Counter] | type[Ban]] = {
     "ban": Ban,
@@ -18,6 +19,7 @@ _KINDS: dict[str, type[Counter] | type[Ban]] = {
         for action in ("spend", "check", "settle")
     },
 }
+_SPENDERS = {each.kind("spend"): each.counter.admit for each in ALGORITHMS.values()}
 
 
 @dataclass(slots=True)
@@ -31,7 +33,14 @@ class DetailedOutcome(Outcome):
     refusing: Sequence[str]
     """The names of the rules that refuse, dry runs included."""
     standing: tuple[int, int] | None = None
-    """What remains and when it resets, if the batch spent from one rate and the store noted it."""
+    """What remains and when it resets, if all that the batch did was to spend from one rate."""
+
+    def weigh(self, write: Write) -> int:
+        key, state, _ = write
+        counter = self.counters[self.batch.keys.index(key)] if self.counters else None
+        if isinstance(counter, Counter):
+            return _weigh_use(counter.change.capacity - counter.used, counter.change)
+        return weigh_state(state) if counter is None else 3
 
     def undo(self) -> Batch:
         refunds = {
@@ -56,6 +65,27 @@ class DetailedOutcome(Outcome):
         return states
 
 
+class _OneSpend(DetailedOutcome):
+    """Most batches spend from one rate that has room. Its counter is made only if it is read."""
+
+    __slots__ = ()
+    admitted = True
+    refusing = ()
+    standing: tuple[int, int]
+
+    def __init__(
+        self, batch: Batch, before: Sequence[bytes | None], write: Write, standing: tuple[int, int]
+    ) -> None:
+        self.batch, self.before, self.writes, self.standing = batch, before, [write], standing
+
+    @property
+    def counters(self) -> Sequence[Counter | Ban | Strikes]:  # type: ignore[override]
+        return _advance_each(self.batch, self.before).counters
+
+    def weigh(self, write: Write) -> int:
+        return _weigh_use(self.standing[0], self.batch.changes[0])
+
+
 def advance(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutcome:
     """Apply a batch to the states of its keys, all or none. A store's `apply` calls this.
 
@@ -68,6 +98,17 @@ def advance(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutcome:
     Returns:
         The `Outcome`. The store makes its `writes`, and hands it back as it is.
     """
+    if len(states) == 1:
+        change = batch.changes[0]
+        admit = _SPENDERS.get(change.kind) if change.amount and not change.dry_run else None
+        if admit and (admitted := admit(change, states[0], batch.now)):
+            state, time_to_live, remaining, resets_at = admitted
+            write = batch.keys[0], state, time_to_live
+            return _OneSpend(batch, states, write, (remaining, resets_at))
+    return _advance_each(batch, states)
+
+
+def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutcome:
     counters: list[Any] = []
     refusing: tuple[str, ...] = ()
     offended: tuple[str, ...] = ()
@@ -118,3 +159,12 @@ def build_settlement(charged: Counter, cost: int) -> Change:
     """The change that replaces a charge by its true cost."""
     change = charged.change
     return replace(doing("settle", change), amount=cost - change.amount, window=charged.stamp)
+
+
+def weigh_state(state: bytes) -> int:
+    """What `Outcome.weigh` can tell from a state alone."""
+    return 4 if state[0] == LASTING_TAG else 3 if is_mark(state) else 0
+
+
+def _weigh_use(remaining: int, change: Change) -> int:
+    return 2 if remaining <= 0 else int(2 * remaining < change.capacity)

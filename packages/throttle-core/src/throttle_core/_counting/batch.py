@@ -97,6 +97,15 @@ class Outcome(ABC):
     def undo(self) -> Batch:
         """Return the batch that refunds this one, for a store that works shard by shard."""
 
+    @abstractmethod
+    def weigh(self, write: Write) -> int:
+        """Say what one of the `writes` is worth, for a store that must evict when it is full.
+
+        Returns:
+            0 for a client that has used at most half of its limit, 1 if it has used more, 2 if it
+            has used all, 3 for a ban, and 4 for the controls, which must never be evicted.
+        """
+
 
 def batch_of(changes: dict[str, Change], now: int) -> Batch:
     return Batch(list(changes), list(changes.values()), now)

@@ -6,15 +6,12 @@ is in order of last use. A state begins with its own expiry, so nothing is kept 
 """
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 
-from .._algorithms.ban import Ban, Strikes
-from .._algorithms.counter import Counter
-from .._algorithms.states import LASTING_TAG, expiry_of, is_mark
-from .._algorithms.table import ALGORITHMS
+from .._algorithms.states import expiry_of
 from .._config.checks import is_int
-from .._counting.advance import DetailedOutcome, advance
+from .._counting.advance import advance, weigh_state
 from .._counting.batch import Batch, Outcome, Write
 from .._errors import bad_option
 from .._locks import ProcessLock
@@ -27,34 +24,28 @@ _SOONEST_SWEEP = 1000
 _LATEST_SWEEP = 300_000
 _WARN_EVERY = 300_000
 
-_SPENDERS = {each.kind("spend"): each.counter.admit for each in ALGORITHMS.values()}
+_NEVER_EVICTED = 4
 
 _Part = dict[str, bytes]
 
 
-class _OneSpend(DetailedOutcome):
-    """The outcome of `_spend_one`. It runs `advance` only if more than the standing is read."""
-
+# A state's type says how much of its limit the client has used, which so takes no entry of its own.
+class _MostlyUsed(bytes):
     __slots__ = ()
-    admitted = True
-    refusing = ()
 
-    def __init__(self, batch: Batch, before: bytes | None, standing: tuple[int, int]) -> None:
-        self.batch, self.before, self.standing = batch, (before,), standing
 
-    @property
-    def writes(self) -> Sequence[Write]:  # type: ignore[override]
-        return advance(self.batch, self.before).writes
+class _UsedUp(bytes):
+    __slots__ = ()
 
-    @property
-    def counters(self) -> Sequence[Counter | Ban | Strikes]:  # type: ignore[override]
-        return advance(self.batch, self.before).counters
+
+_TYPES: dict[int, type[bytes]] = {1: _MostlyUsed, 2: _UsedUp}
+_WEIGHTS = {kind: weight for weight, kind in _TYPES.items()}
 
 
 class MemoryStore:
-    """The default store. It counts in this process alone, so each worker has counts of its own.
+    """A store that counts in this process alone, so each worker has counts of its own.
 
-    When it is full it forgets the clients that it saw longest ago, live bans last, and warns.
+    When it is full it warns, and forgets the clients that have used little, oldest first.
     """
 
     def __init__(self, max_keys: int = 250_000) -> None:
@@ -81,11 +72,10 @@ class MemoryStore:
     def apply(self, batch: Batch) -> Outcome:
         """Make a batch's changes atomically, all or none, and return the `Outcome`."""
         with self._lock.get():
-            outcome = self._spend_one(batch) if len(batch.keys) == 1 else None
-            if outcome is None:
-                outcome = advance(batch, [*map(self._see, batch.keys)])
-                for key, state, _ in outcome.writes:
-                    self._states[key] = state
+            outcome = advance(batch, [*map(self._see, batch.keys)])
+            for write in outcome.writes:
+                kind = _TYPES.get(outcome.weigh(write))
+                self._states[write[0]] = kind(write[1]) if kind else write[1]
             if self._room < 0 or batch.now >= self._sweep_at:
                 self._keep_up(batch.keys, batch.now)
         return outcome
@@ -115,6 +105,16 @@ class MemoryStore:
     def close(self) -> None:
         """Do nothing: there is no connection, and the counts stay."""
 
+    def export(self, now: int) -> Iterator[tuple[Write, int]]:
+        """Yield each live state as a write, with its weight, for moving it to another store."""
+        with self._lock.get():
+            pairs = [
+                pair for part in (self._states, *self._shards.values()) for pair in part.items()
+            ]
+        for key, state in pairs:
+            if (time_to_live := expiry_of(state) - now) > 0:
+                yield (key, state, time_to_live), _weigh(state)
+
     async def aapply(self, batch: Batch) -> Outcome:
         """The async version of `apply`."""
         return self.apply(batch)
@@ -134,17 +134,6 @@ class MemoryStore:
     async def aclose(self) -> None:
         """The async version of `close`."""
         self.close()
-
-    def _spend_one(self, batch: Batch) -> DetailedOutcome | None:
-        """Most batches spend from one rate that has room. None for any other batch."""
-        (key,), (change,) = batch.keys, batch.changes
-        if (admit := _SPENDERS.get(change.kind)) is None or not change.amount or change.dry_run:
-            return None
-        before = self._see(key)
-        if (admitted := admit(change, before, batch.now)) is None:
-            return None
-        self._states[key], remaining, resets_at = admitted
-        return _OneSpend(batch, before, (remaining, resets_at))
 
     def _see(self, key: str) -> bytes | None:
         """Its state, which becomes the last that was used, for a refusal too."""
@@ -194,25 +183,24 @@ class MemoryStore:
     def _make_room(self, in_hand: Container[str], now: int) -> bool:
         """From the fullest shards, whose first keys are about as old as any. False if it cannot."""
         fullest = sorted(self._shards.values(), key=len)[-4:]
-        for parts, keeps_bans in (
-            (fullest, True),
-            ([self._states], True),
-            ([*fullest, self._states], False),
-        ):
-            if sum(self._thin(part, in_hand, keeps_bans, now) for part in parts):
-                return True
-        return False
+        if sum(self._thin(part, in_hand, now) for part in fullest):
+            return True
+        return bool(self._thin(self._states, in_hand, now) or self._thin(self._states, (), now))
 
-    def _thin(self, part: _Part, in_hand: Container[str], keeps_bans: bool, now: int) -> int:
+    def _thin(self, part: _Part, in_hand: Container[str], now: int) -> int:
         """Drop what has expired, and then enough to make a tenth, which pays for the pass."""
         wanted = len(part) // 10 + 1
         dropped = [key for key, state in part.items() if expiry_of(state) <= now]
-        evictable = (
-            key
+        weights = {
+            key: weight
             for key, state in part.items()
-            if state[0] != LASTING_TAG and expiry_of(state) > now
-            if not (keeps_bans and (is_mark(state) or key in in_hand))
-        )
+            if (weight := _weigh(state)) < _NEVER_EVICTED
+            if expiry_of(state) > now and key not in in_hand
+        }
+        # The heavier half is spared, and no more: a store that was filled with heavy keys would
+        # otherwise forget each new client at once, and so never refuse one.
+        heaviest = sorted(weights.values())[(len(weights) - 1) // 2] if weights else 0
+        evictable = (key for key, weight in weights.items() if weight <= heaviest)
         if live := list(islice(evictable, max(wanted - len(dropped), 0))):
             self._warn(now)
         for key in dropped + live:
@@ -223,10 +211,14 @@ class MemoryStore:
         if now >= self._warn_at:
             self._warn_at = now + _WARN_EVERY
             log.warning(
-                "The memory store is full at %d keys, and is forgetting the clients seen longest "
-                "ago. If it is your limiter's store, raise MemoryStore(max_keys=...).",
+                "The memory store is full at %d keys, and is forgetting clients that have used "
+                "little. If it is your limiter's store, raise MemoryStore(max_keys=...).",
                 self._max_keys,
             )
+
+
+def _weigh(state: bytes) -> int:
+    return _WEIGHTS.get(type(state)) or weigh_state(state)
 
 
 def _unexpired(part: _Part, now: int) -> _Part:
