@@ -79,6 +79,10 @@ class Limiter:
         """The options with their defaults filled in. `Limiter(**limiter.options)` makes a copy."""
         return MappingProxyType({**self._options, "enabled": self.enabled, "clock": self.clock})
 
+    def find_algorithm(self, rule: Rule) -> str:
+        """Return the name of the algorithm that this limiter counts a rule with."""
+        return self._policies.charges.find_algorithm(rule)
+
     def decide(
         self, request_info: RequestInfo, now: float, *, within: Decision | None = None
     ) -> Decision:

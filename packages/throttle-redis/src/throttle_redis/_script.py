@@ -10,7 +10,7 @@ from throttle_core import Batch, Change, ConfigError
 from ._resp import BULK, command
 
 # The script knows actions and algorithms by their positions in these tables.
-_ACTIONS = ["spend", "check", "settle", "ban", "unban", "strikes"]
+_ACTIONS = ["spend", "check", "settle", "ban", "unban", "strikes", "seed"]
 _ALGORITHMS = {
     "": "sliding_window",
     "-log": "sliding_log",
@@ -46,6 +46,7 @@ _SOURCE = (
     .replace("ALGORITHM_FILES\n", _BRANCHES)
     .replace("BAN_FILE\n", _lua("ban"))
     .replace("STRIKES_FILE\n", _lua("strikes"))
+    .replace("SEED_FILE\n", _lua("seed"))
     .encode()
 )
 BY_HASH = b"EVALSHA", sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()

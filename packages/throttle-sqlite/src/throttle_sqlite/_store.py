@@ -98,7 +98,7 @@ def _apply(batch: Batch, db: Connection) -> Outcome:
     outcome = advance(batch, states)
     for key, state, ttl in outcome.writes:
         db.execute(_WRITE, (key, state, batch.now + ttl))
-    if outcome.writes and None in states:
+    if any(states[batch.keys.index(key)] is None for key, _, _ in outcome.writes):
         # Each new row clears away several expired ones, so the file stops growing.
         db.execute(
             "DELETE FROM states WHERE key IN (SELECT key FROM states WHERE expires <= ? LIMIT ?)",

@@ -1,12 +1,12 @@
 """An app's options and rules, as `throttle rules` shows them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from importlib.metadata import entry_points
 from typing import Any
 
 from click import ClickException
 
-from throttle_core import Rule
+from throttle_core import Limiter, Rule
 
 from ._loading import App
 from ._probing import store_failure, store_name
@@ -30,7 +30,7 @@ def show_rules(app: App) -> None:
     say(f"Plugins: {', '.join(sorted(plugins)) or 'none'}")
     table(
         ["Rule", "Limit", "Matches", "Counts by", "Also"],
-        (_rule_row(rule, options, paths) for rule, paths in _paths_by_rule(app).items()),
+        (_rule_row(rule, limiter, paths) for rule, paths in _paths_by_rule(app).items()),
         text_columns=5,
     )
     routes = app.site.routes() if app.site else ()
@@ -50,8 +50,8 @@ def _paths_by_rule(app: App) -> dict[Rule, list[Any]]:
     return found
 
 
-def _rule_row(rule: Rule, options: Mapping[str, Any], paths: list[Any]) -> list[str]:
-    algorithm = rule.algorithm or options["algorithm"]
+def _rule_row(rule: Rule, limiter: Limiter, paths: list[Any]) -> list[str]:
+    options, algorithm = limiter.options, limiter.find_algorithm(rule)
     rates = "; ".join(rate(*each) for each in rule.rates or ())
     conditions = [
         ",".join(rule.methods),
@@ -62,7 +62,7 @@ def _rule_row(rule: Rule, options: Mapping[str, Any], paths: list[Any]) -> list[
     extras = [
         algorithm != "sliding-window" and algorithm,
         rule.burst and f"burst {rule.burst}",
-        str(algorithm).lower() == "calendar" and (rule.timezone or options["timezone"]),
+        algorithm == "calendar" and (rule.timezone or options["timezone"]),
         rule.anchor and f"anchor {_name(rule.anchor)}",
         rule.cost != 1 and f"cost {_name(rule.cost)}",
         rule.count_if and f"count_if {_name(rule.count_if)}",

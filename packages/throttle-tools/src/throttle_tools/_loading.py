@@ -103,7 +103,8 @@ def load_counter(
         raise UsageError(f"{rule.name!r} is a DRF throttle: give its cache key, with no --address")
     # A framework's keys need its own request. This is the counter that they fall back to.
     keyless = copy_limiter(app.limiter, key=None, safelist=None, blocklist=None)
-    return keyless, rule.replace(key=None, name=rule.name), request
+    algorithm = app.limiter.find_algorithm(rule)
+    return keyless, rule.replace(key=None, name=rule.name, algorithm=algorithm), request
 
 
 def copy_limiter(limiter: Limiter, **changes: Any) -> Limiter:

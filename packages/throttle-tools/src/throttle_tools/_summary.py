@@ -50,7 +50,7 @@ def summarise(replay: Replay, logs: Logs, site: Site | None) -> Summary:
 def _policy(policy: Policy) -> Summary:
     return {
         "name": policy.name,
-        "algorithm": policy.limiter.options["algorithm"],
+        "algorithm": policy.limiter.options["algorithm"] or "sliding-window",
         "refused": policy.refusals.total(),
         "refused_clients": len(policy.refusals),
         "safelisted": policy.safelisted,

@@ -13,12 +13,14 @@ from struct import pack, unpack_from
 
 from .._counting.batch import Change
 from .counter import Counter
-from .states import MAX_COUNT, Stored, emptied
+from .sliding_window import read_window
+from .states import HEAD, MAX_COUNT, Stored, emptied, expiry_of
 
 _TAG = 0xF6
 _HEAD_SIZE, _ENTRY_SIZE = 9, 16
 _MAX_ENTRIES = 64
 _LARGEST_STATE = _HEAD_SIZE + _MAX_ENTRIES * _ENTRY_SIZE
+_SEED_STEPS = 16
 
 
 class SlidingLog(Counter):
@@ -99,6 +101,37 @@ class SlidingLog(Counter):
         earlier = candidates[losses.index(min(losses))]
         units[earlier + 1] += units[earlier]
         del times[earlier], units[earlier]
+
+
+class Seed:
+    """The sliding window's state for the same client and rate. A log with none starts from it.
+
+    So counts outlive a change from the window to the log. The window's state is never written.
+    """
+
+    __slots__ = ("_state", "change")
+    has_changed = False
+
+    def __init__(self, change: Change, state: bytes | None) -> None:
+        self.change, self._state = change, state
+
+    def choose_state(self, state: bytes | None, now: int) -> bytes | None:
+        """The log's own state if it is live, and otherwise the window's units as a log."""
+        if not self._state or (_numbers_in(state) and state and expiry_of(state) > now):
+            return state
+        period = self.change.period
+        start, current, _, used = read_window(self._state, period, now)
+        # The window knows no times, so its units are spread over those that they may have had.
+        entries: dict[int, int] = {}
+        for units, first, last in (used - current, now - period, start), (current, start, now):
+            for step in range(1, _SEED_STEPS + 1):
+                time = min(first + -(-max(last - first, 0) * step // _SEED_STEPS), now)
+                if share := units * step // _SEED_STEPS - units * (step - 1) // _SEED_STEPS:
+                    entries[time] = entries.get(time, 0) + share
+        if not entries:
+            return state
+        packed = b"".join(pack(">qq", *entry) for entry in entries.items())
+        return HEAD.pack(_TAG, max(entries) + period) + packed
 
 
 def _numbers_in(state: bytes | None) -> tuple[int, ...]:

@@ -25,7 +25,7 @@ _LARGE = Struct(">Bqqq")
 _LAYOUTS_BY_SIZE = {layout.size: layout for layout in (_SMALL, _LARGE)}
 
 
-def _read(state: bytes | None, period: int, now: int) -> tuple[int, int, int, int]:
+def read_window(state: bytes | None, period: int, now: int) -> tuple[int, int, int, int]:
     """The start of the window that holds `now`, `current`, `previous`, and what is used."""
     if not state or (layout := _LAYOUTS_BY_SIZE.get(len(state))) is None:
         return now, 0, 0, 0
@@ -53,7 +53,7 @@ class SlidingWindow(Counter):
 
     def __init__(self, change: Change, state: bytes | None, now: int) -> None:
         self.change, self.now = change, now
-        start, self._current, self._previous, self.used = _read(state, change.period, now)
+        start, self._current, self._previous, self.used = read_window(state, change.period, now)
         self._start = start
         # A charge whose share has faded to nothing can still be settled upwards.
         if not self.used and not (
@@ -65,7 +65,7 @@ class SlidingWindow(Counter):
     def admit(cls, change: Change, state: bytes | None, now: int) -> Admitted | None:
         """The commonest charge of all needs no counter: a client with units to spare."""
         period, amount = change.period, change.amount
-        start, current, previous, used = _read(state, period, now)
+        start, current, previous, used = read_window(state, period, now)
         if not used:
             start, previous = max(now, start), 0
         if (remaining := change.capacity - used - amount) > 0:

@@ -11,7 +11,6 @@ from .._errors import ConfigError, bad_option
 from .checks import choice, is_int, not_awaitable
 from .rates import MAX_LIMIT, Rate
 
-DEFAULT_ALGORITHM = "sliding-window"
 _OTHER_NAMES = {"sliding-window-counter": "sliding-window", "moving-window": "sliding-log"}
 _LONGEST_ZONE_NAME = 100
 

@@ -12,7 +12,6 @@ from .._matching.lists import IpObject, ListEntry
 from .._results.decision import Responder
 from .._results.observers import Observer
 from .._stores.protocol import Store
-from .algorithms import DEFAULT_ALGORITHM
 from .checks import StoreErrorPolicy, no_unknown_options
 from .rates import Duration
 from .rule import Rule
@@ -31,7 +30,8 @@ class LimiterOptions(TypedDict, total=False):
         limit: The rule named "default", in any form that `Rule` takes, like "100/minute".
         period: The duration that goes with a `limit` that is an int.
         algorithm: The algorithm of every rule that names none, including rules that are passed to
-            `hit`. The default is "sliding-window".
+            `hit`. By default `limit`, `rules` and `per_view` use "sliding-window", and all other
+            limits use "sliding-log".
         timezone: The time zone of calendar rules that name none. The default is "UTC".
         key: A function of the request that says who the client is, for rules with no key of their
             own. The default is the client's address.
@@ -68,7 +68,7 @@ class LimiterOptions(TypedDict, total=False):
 
     limit: Limit | None
     period: Duration | None
-    algorithm: str
+    algorithm: str | None
     timezone: str | tzinfo
     key: KeyFunction | None
     rules: Rule | Iterable[Rule] | None
@@ -99,7 +99,7 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
     options: LimiterOptions = {
         "limit": None,
         "period": None,
-        "algorithm": DEFAULT_ALGORITHM,
+        "algorithm": None,
         "timezone": "UTC",
         "key": None,
         "rules": None,

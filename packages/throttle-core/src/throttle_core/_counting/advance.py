@@ -6,6 +6,7 @@ from typing import Any
 
 from .._algorithms.ban import Ban, Strikes
 from .._algorithms.counter import Counter
+from .._algorithms.sliding_log import Seed
 from .._algorithms.states import LASTING_TAG, is_mark
 from .._algorithms.table import ALGORITHMS, AT_ONCE
 from .batch import Batch, Change, Outcome, Write, batch_of, doing
@@ -28,7 +29,7 @@ class DetailedOutcome(Outcome):
 
     batch: Batch
     before: Sequence[bytes | None]
-    counters: Sequence[Counter | Ban | Strikes]
+    counters: Sequence[Counter | Ban | Strikes | Seed]
     """For each key, as the batch left it."""
     refusing: Sequence[str]
     """The names of the rules that refuse, dry runs included."""
@@ -79,7 +80,7 @@ class _OneSpend(DetailedOutcome):
         self.batch, self.before, self.writes, self.standing = batch, before, [write], standing
 
     @property
-    def counters(self) -> Sequence[Counter | Ban | Strikes]:  # type: ignore[override]
+    def counters(self) -> Sequence[Counter | Ban | Strikes | Seed]:  # type: ignore[override]
         return _advance_each(self.batch, self.before).counters
 
     def weigh(self, write: Write) -> int:
@@ -115,11 +116,16 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutco
     admitted = True
     for change, state in zip(batch.changes, states, strict=False):
         if change.kind not in _KINDS:
-            if change.kind != "strikes":
+            if change.kind == "seed":
+                counters.append(Seed(change, state))
+            elif change.kind == "strikes":
+                counters.append(Strikes(change, state, batch.now))
+                counters[-2].strikes = counters[-1]
+            else:
                 return _swap(batch, change, state)
-            counters.append(Strikes(change, state, batch.now))
-            counters[-2].strikes = counters[-1]
             continue
+        if counters and type(counters[-1]) is Seed and change.kind.endswith("-log"):
+            state = counters[-1].choose_state(state, batch.now)
         counters.append(counter := _KINDS[change.kind](change, state, batch.now))
         if counter.refuses() and change.action not in ("settle", "unban"):
             admitted = admitted and change.dry_run
@@ -140,7 +146,7 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutco
         elif isinstance(counter, Ban):
             has_changed = counter.update(is_offended=change.rule in offended)
         else:
-            has_changed = counter.has_changed  # The ban before these strikes has updated them.
+            has_changed = counter.has_changed  # Only strikes can have, by the ban before them.
         if has_changed:
             state, time_to_live = counter.stored()
             writes.append((key, state, time_to_live))

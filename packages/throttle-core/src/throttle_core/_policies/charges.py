@@ -1,6 +1,6 @@
 """A rule's rates and cost, as the changes that a store is asked to make."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
@@ -9,7 +9,6 @@ from .._algorithms.calendar import Cycle, PeriodEnds
 from .._algorithms.states import MAX_COUNT
 from .._algorithms.table import ALGORITHMS, AT_ONCE
 from .._config.algorithms import (
-    DEFAULT_ALGORITHM,
     algorithm_option,
     check_anchor,
     check_rates,
@@ -25,6 +24,7 @@ from .._http.request import Request
 from .store_keys import SharedKeys
 
 _MOST_CACHED = 4096
+_WINDOW, _LOG = "sliding-window", "sliding-log"
 
 # Stores key their caches by a change's identity, so equal changes should be one object.
 _reuse_change = lru_cache(_MOST_CACHED)(Change)
@@ -41,7 +41,7 @@ class Charge:
     cycle: Cycle | None
     """Where its calendar periods start, if it has an anchor."""
     changes: tuple[Change, ...]
-    """The rule's ban and strikes if it has those, and then one change for each rate."""
+    """The rule's ban and strikes if it has those, and then each rate's change, after any seed."""
     keys_for: Callable[[str], tuple[str, ...]]
     """From a client's identity to the key of each change."""
     never_fits: bool
@@ -55,13 +55,22 @@ class Charge:
 class Charges:
     """Compiles a rule once for each limit and cost, so that a request only fills in its client."""
 
-    def __init__(self, keys: SharedKeys, algorithm: object, timezone: object) -> None:
-        self._algorithm = algorithm_option(algorithm)
+    def __init__(
+        self, keys: SharedKeys, algorithm: object, timezone: object, own: Iterable[Rule]
+    ) -> None:
+        self._algorithm = None if algorithm is None else algorithm_option(algorithm)
+        self.site_wide = {rule.name for rule in own}
+        """The names of the rules in `limit=`, `rules=` and `per_view=`."""
         self._timezone = timezone_option(timezone)
         self._keys = keys
         # By name, so that a rule which the app builds for each request replaces the one before.
         self._compiled: dict[tuple[str, tuple[Rate, ...], int, Cycle | None], Charge] = {}
         self._parse = lru_cache(maxsize=256, typed=True)(parse_rates)
+
+    def find_algorithm(self, rule: Rule) -> str:
+        """A site's ceiling takes the cheapest algorithm, and every other limit the exact one."""
+        is_site_wide = rule.name in self.site_wide or rule.name.startswith("per_view:")
+        return rule.algorithm or self._algorithm or (_WINDOW if is_site_wide else _LOG)
 
     def compute(
         self,
@@ -96,7 +105,7 @@ class Charges:
 
     def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
         """Raise `ConfigError` unless these rates, or the rule's own, suit its algorithm."""
-        algorithm = rule.algorithm or self._algorithm
+        algorithm = self.find_algorithm(rule)
         check_rates(rule.name, algorithm, rule.burst, rates or rule.parsed.rates or ())
 
     def compute_rates(self, rule: Rule, request: Request | None) -> tuple[Rate, ...] | None:
@@ -113,7 +122,7 @@ class Charges:
             raise ConfigError(f"rule {rule.name!r} computed {error}") from None
 
     def _compute_cycle(self, rule: Rule, request: Request | None, anchor: date | None) -> Cycle:
-        if (rule.algorithm or self._algorithm) != "calendar":
+        if self.find_algorithm(rule) != "calendar":
             raise ConfigError(
                 f"rule {rule.name!r} does not use the calendar, so an anchor means nothing to it: "
                 'give the rule algorithm="calendar"'
@@ -131,8 +140,14 @@ class Charges:
         self, rule: Rule, rates: tuple[Rate, ...], cost: int, cycle: Cycle | None
     ) -> Charge:
         self.check(rule, rates)
-        changes = dict(self._build_change(rule, rate, cost, cycle) for rate in rates)
-        is_too_costly = any(cost > change.capacity for change in changes.values())
+        changes: dict[str, Change] = {}
+        for rate in rates:
+            name, change = self._build_change(rule, rate, cost, cycle)
+            if change.kind == "spend-log" and self._keys.outlive_a_release:
+                seed = _reuse_change("seed", rule.name, rate.period, dry_run=rule.dry_run)
+                changes[ALGORITHMS[_WINDOW].counter_name(rate.period)] = seed
+            changes[name] = change
+        is_too_costly = any(change.amount > change.capacity for change in changes.values())
         takes_slots = any(change.at_once for change in changes.values())
         if rule.ban:
             # With count_if it is the response, not the request, that starts a ban.
@@ -160,7 +175,7 @@ class Charges:
             slots = _reuse_change(kind, rule.name, lease, rate.limit, cost, dry_run=rule.dry_run)
             return AT_ONCE.counter_name(lease), slots
         # A limit of 0 has no rate to refill at, and no burst gets round it.
-        name = (rule.algorithm or self._algorithm) if rate.limit else DEFAULT_ALGORITHM
+        name = self.find_algorithm(rule) if rate.limit else _WINDOW
         algorithm, cycle = ALGORITHMS[name], cycle or Cycle(rule.timezone or self._timezone)
         return algorithm.counter_name(rate.period), _reuse_change(
             algorithm.kind("spend"),

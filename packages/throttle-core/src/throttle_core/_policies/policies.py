@@ -52,14 +52,14 @@ class Policies:
         ]
         self.lists = [each for each in lists if each.in_use]
         self._keys = keys
-        self._charges = Charges(keys, options["algorithm"], options["timezone"])
-        self._dependencies = Dependencies(self.clients, self.identities, self._charges)
+        self.charges = Charges(keys, options["algorithm"], options["timezone"], self.rule_set.rules)
+        self._dependencies = Dependencies(self.clients, self.identities, self.charges)
         self._matcher = Matcher(self.rule_set.rules, self.lists)
         self._by_target = Memo(self._find, lambda key: is_short(key[0]))
         self._by_match = Memo[tuple[Match, bool, _Rules, PerView | None], Policy](
             lambda key: self._compile(*key), lambda key: is_short(key[0].method)
         )
-        self._switched_off = Dependencies(self.clients, self.identities, self._charges)
+        self._switched_off = Dependencies(self.clients, self.identities, self.charges)
         for rule in self.rule_set.rules:
             self.check(rule)
 
@@ -122,7 +122,7 @@ class Policies:
     def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
         """Raise `ConfigError` unless a rule suits this limiter, with its own rates or these."""
         refuse_shared_ban(rule, rule.key or self.identities.key)
-        self._charges.check(rule, rates)
+        self.charges.check(rule, rates)
 
     def forget_compiled(self) -> None:
         """Let go of rules that no longer exist. The others are compiled again when needed."""
@@ -130,7 +130,7 @@ class Policies:
         self._by_match.clear()
 
     def set_controls(self, active: ActiveControls) -> None:
-        checks = ControlChecks(active, self.clients, self.identities, self._charges, self.lists)
+        checks = ControlChecks(active, self.clients, self.identities, self.charges, self.lists)
         self._dependencies.controls = checks if active.controls else None
 
     def find_stored(self, rules: Rules, key: Asked) -> tuple[list[str], list[str]]:
@@ -140,7 +140,7 @@ class Policies:
         """
         keys: list[str] = []
         prefixes: list[str] = []
-        charges, controls = self._charges, self._dependencies.controls
+        charges, controls = self.charges, self._dependencies.controls
         for each in self.rule_set.pair_with_keys(rules, key):
             rule = each.rule
             identity, request = self.identities.identify(rule, each.key)
@@ -223,7 +223,7 @@ class Policies:
         is_computed = callable(rule.limit) or (cost is None and callable(rule.cost))
         if is_computed or (anchor is None and callable(rule.anchor)):
             return BoundRule(rule, None, replaced_by, cost, anchor=anchor)
-        charge = self._charges.compute(rule, None, cost, anchor=anchor)
+        charge = self.charges.compute(rule, None, cost, anchor=anchor)
         return BoundRule(rule, charge, replaced_by, cost, anchor=anchor)
 
     def _match_lists(self, match: Match) -> Sequence[tuple[RequestList, bool]]:

@@ -27,7 +27,9 @@ class SharedKeys:
     """No identity is stored as it is, since a key may be a secret."""
     _digest_mark = ""
 
-    def __init__(self, namespace: object) -> None:
+    def __init__(self, namespace: object, outlive_a_release: bool = True) -> None:
+        self.outlive_a_release = outlive_a_release
+        """Whether the store may hold what an earlier release counted."""
         if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace.strip()):
             raise bad_option(
                 "namespace", namespace, "use 1 to 64 ASCII characters, with no space or brace"
@@ -75,7 +77,7 @@ class MemoryKeys(SharedKeys):
     _digest_mark = "#"
 
     def __init__(self, namespace: object) -> None:
-        super().__init__(namespace)
+        super().__init__(namespace, outlive_a_release=False)
         self.prefix = digest(self.prefix)[:8]
 
     def _build_affixes(self, rule: str) -> tuple[str, str]:

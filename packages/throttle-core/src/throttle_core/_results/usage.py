@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from .._algorithms.ban import Ban, Strikes
 from .._algorithms.counter import Counter
+from .._algorithms.sliding_log import Seed
 
-Counters = Sequence[Counter | Ban | Strikes]
+Counters = Sequence[Counter | Ban | Strikes | Seed]
 
 
 class Usage:
@@ -50,8 +51,8 @@ def read_usage(counters: Counters, refused: bool) -> list[Usage]:
     for counter in counters:
         if isinstance(counter, Ban):
             ban = counter if counter.refuses() else None
-        elif not isinstance(counter, Strikes):
-            usages.append(Usage(counter, refused, ban))
+        elif counter.change.is_rate:
+            usages.append(Usage(counter, refused, ban))  # type: ignore[arg-type]
     return usages
 
 

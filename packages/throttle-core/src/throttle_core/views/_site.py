@@ -53,6 +53,7 @@ class Site(ABC):
         self._policies = self.limiter.engine.policies
         self._policies.rule_set.sites.add(self)
         for rule in self.per_view.rules("per_view") if self.per_view else ():
+            self._policies.charges.site_wide.add(rule.name)
             self._policies.check(rule)
         self._lock = ProcessLock()
         self._routes: Sequence[Route] | None = None

@@ -4,8 +4,8 @@
 -- ARGV[1] packs one change for each key, and then the time. An error does not undo earlier writes,
 -- so all reading comes first. _script.py fills in the functions' bodies.
 
-local SPEND, SETTLE, BAN, UNBAN, STRIKES = 0, 2, 3, 4, 5
-local SLOTS, LAST_ALGORITHM = 5, 5
+local SPEND, SETTLE, BAN, UNBAN, STRIKES, SEED = 0, 2, 3, 4, 5, 6
+local LOG, SLOTS, LAST_ALGORITHM = 1, 5, 5
 local LARGEST_STATE = 10009
 
 -- Returns the units used; and, if adding the amount changes the state, the new state with its time
@@ -22,6 +22,7 @@ end
 -- MGET, unlike GET, takes a key of another type for a missing one.
 local states = redis.call('MGET', unpack(KEYS))
 local writes, refusing, offended, admitted, before, position = {}, {}, {}, true, '', 1
+local seed = ''
 for i = 1, #KEYS do
   local state = states[i] or ''
   if #state > LARGEST_STATE then state = '' end
@@ -30,10 +31,17 @@ for i = 1, #KEYS do
   local action, algorithm, dry_run, rule, period, limit, capacity, amount, window, extra
   action, algorithm, dry_run, rule, period, limit, capacity, amount, window, extra, position =
     struct.unpack('<BBBHdddddd', ARGV[1], position)
-  if action > STRIKES or algorithm > LAST_ALGORITHM then
+  if action > SEED or algorithm > LAST_ALGORITHM then
     return redis.error_reply('ERR unknown kind of change')
   end
 
+  if seed ~= '' and algorithm == LOG then
+    local function choose_state()
+      SEED_FILE
+    end
+    state = choose_state()
+  end
+  seed = action == SEED and state or ''
   local refuses, used, new_state, ttl, queues
   if action == BAN then
     refuses, new_state, ttl = ban(state, period)
