@@ -32,16 +32,18 @@ class Engine:
     def __init__(self, options: LimiterOptions) -> None:
         store = open_store(options["store"])
         url = options["store"] if isinstance(options["store"], str) else ""
-        self.store = GuardedStore(store, url)
+        self.store = GuardedStore(store, url, is_default=False)
         self.direct_store = DirectStore(store, self.store.breaker)
         # The memory store cannot fail, and keeps no secret from this process. A subclass might.
         is_memory = type(store) is MemoryStore
         self._counting: Any = store if is_memory else self.store
         self.keys = (MemoryKeys if is_memory else SharedKeys)(options["namespace"])
         self.policies = Policies(options, self.keys)
-        self._on_store_error = checks.choice(
-            "on_store_error", options["on_store_error"], checks.POLICIES_BY_STRICTNESS
-        )
+        self._on_store_error = options["on_store_error"]
+        if self._on_store_error is not None:
+            self._on_store_error = checks.choice(
+                "on_store_error", self._on_store_error, checks.POLICIES_BY_STRICTNESS
+            )
         self.styles = HeaderStyles(options["headers"])
         self._renderer = Renderer(
             self.styles,
@@ -118,7 +120,7 @@ class Engine:
     def ban(self, rule: Rule, key: str, until: int, now: int) -> Steps[bool]:
         """Start or lengthen the ban under one key of the store."""
         keys = [key + MANUAL_SUFFIX, key] if rule.count_if else [key]
-        if (rule.on_store_error or self._on_store_error) == "local":
+        if (rule.on_store_error or self._on_store_error) in (None, "local"):
             # This process honours the ban even if the store is down, now or later.
             yield from lengthen_bans(self.store.amend_locally, keys, until, now)
         return (yield from lengthen_bans(self.store.amend, keys, until, now))

@@ -305,8 +305,8 @@ class Limiter:
             now: The time.
 
         Returns:
-            False if the store was not reached. Under `on_store_error="local"` this process honours
-            the ban all the same.
+            False if the store was not reached. Unless `on_store_error` says otherwise, this
+            process honours the ban all the same.
 
         Raises:
             ConfigError: The rule has no `ban=`, or the duration cannot be used.

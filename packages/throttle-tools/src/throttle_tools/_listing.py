@@ -19,7 +19,8 @@ def show_rules(app: App) -> None:
         say("The limiter is switched off: enabled=False.", "yellow")
     failure = store_failure(limiter, writing=True)
     say(f"Store: {store_name(limiter)} ({'does not answer' if failure else 'answers'})")
-    say(f"Namespace: {options['namespace']}; on_store_error: {options['on_store_error']}")
+    policy = options["on_store_error"] or "the default"
+    say(f"Namespace: {options['namespace']}; on_store_error: {policy}")
     proxies = options["trusted_proxies"]
     trusted = f"the nearest {proxies}" if isinstance(proxies, int) else _listed(proxies)
     say(f"Trusted proxies: {trusted or 'none'}; they set {options['forwarded_header']}")

@@ -47,8 +47,10 @@ class LimiterOptions(TypedDict, total=False):
         store: A store, or its URL. The default is "memory://".
         namespace: Limiters with the same store and namespace share counters. It has up to 64 ASCII
             characters, and the default is "throttle".
-        on_store_error: While the store is down, "allow" (the default) fails open, "deny" fails
-            closed, and "local" counts in this process.
+        on_store_error: While the store is down, "allow" fails open, "deny" fails closed, and
+            "local" counts in this process. By default a plain rate fails open, and a rule with a
+            ban, `count_if`, slots or a calendar counts locally. Every rule does so if the store is
+            full, or is the default store.
         headers: One or several of "ratelimit" (the default), "draft-10" and "x-ratelimit", or None.
             A function of the quotas that returns a mapping adds headers of your own.
         response: A function `(request, decision)` that returns a refusal's `Response`, or None for
@@ -79,7 +81,7 @@ class LimiterOptions(TypedDict, total=False):
     ipv6_prefix: int
     store: str | Store
     namespace: str
-    on_store_error: StoreErrorPolicy
+    on_store_error: StoreErrorPolicy | None
     headers: HeaderStyle | HeaderFunction | Iterable[HeaderStyle | HeaderFunction] | None
     response: Responder | None
     on_decision: Observer | Iterable[Observer] | None
@@ -110,7 +112,7 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
         "ipv6_prefix": 64,
         "store": "memory://",
         "namespace": "throttle",
-        "on_store_error": "allow",
+        "on_store_error": None,
         "headers": "ratelimit",
         "response": None,
         "on_decision": None,

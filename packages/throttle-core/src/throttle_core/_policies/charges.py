@@ -48,6 +48,8 @@ class Charge:
     """The cost is more than the limit, so the request is refused whatever the counts are."""
     needs_follow_up: bool
     """There is more to do than to count: `count_if`, a slot, a queue, a dry run or `never_fits`."""
+    is_a_guard: bool
+    """It has a ban, `count_if`, slots or a calendar, so by default an outage does not lift it."""
     shows_key: bool
     """The rule has `show_key`, and the key is the one that it has declared not secret."""
 
@@ -162,6 +164,9 @@ class Charges:
             never_fits=is_too_costly and not rule.dry_run,
             needs_follow_up=any(
                 (rule.count_if, takes_slots, rule.max_delay, rule.dry_run, is_too_costly)
+            ),
+            is_a_guard=any(
+                (rule.ban, rule.count_if, takes_slots, self.find_algorithm(rule) == "calendar")
             ),
             shows_key=rule.show_key,
         )

@@ -27,6 +27,7 @@ class Breaker:
         self._failures = 0
         self._probed_at = 0
         self._pause = _PROBE_EVERY
+        self._has_timed_out = False
         self._down_since = 0
         self._logged_at: int | None = None
         self._part_logged_at = float("-inf")
@@ -35,6 +36,11 @@ class Breaker:
     @property
     def is_open(self) -> bool:
         return self._failures >= _FAILURES_TO_OPEN
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether it is open for a store that keeps its callers waiting."""
+        return self.is_open and self._has_timed_out
 
     @property
     def is_healthy(self) -> bool:
@@ -72,6 +78,7 @@ class Breaker:
             self._failures += 1
             # Or with a long timeout the next probe would be due as soon as this one had failed.
             self._pause = max(_PROBE_EVERY, round(2000 * error.waited))
+            self._has_timed_out = error.waited > 0
             if self._failures == 1:
                 self._down_since = now
             if self._failures <= _FAILURES_TO_OPEN:

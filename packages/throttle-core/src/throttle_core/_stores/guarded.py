@@ -14,6 +14,7 @@ from .._log import log
 from .breaker import Breaker
 from .cached_refusals import CachedRefusals
 from .future_states import FutureStates
+from .local_counts import LocalCounts
 from .memory import MemoryStore
 from .protocol import Store
 from .steps import Steps, StoreCall
@@ -29,7 +30,7 @@ Retry = Callable[[int], Steps[object]]
 class GuardedStore:
     """A store behind a circuit breaker and cached refusals, with local counts for an outage."""
 
-    def __init__(self, store: Store, store_url: str) -> None:
+    def __init__(self, store: Store, store_url: str, is_default: bool) -> None:
         self.unguarded = store
         self.location = store_url if store_url and not isinstance(store, MemoryStore) else id(store)
         """It is the same for two limiters whose keys name the same counters."""
@@ -38,8 +39,10 @@ class GuardedStore:
         self.lock = ProcessLock()
         """For the ledgers of requests, which are too many and too brief to have a lock each."""
         self._future_states = FutureStates()
-        self._local = MemoryStore()
-        self._local_expires: float | None = None
+        self._local = LocalCounts()
+        self._is_default = is_default
+        self.must_count = is_default
+        """Whether no rule should fail open by default: a client can fill a store."""
         self._warnings: set[str] = set()
         self.unsent = deque[Retry](maxlen=_MOST_UNSENT)
         """Releases of slots. They go out with the next call that reaches the store."""
@@ -87,10 +90,7 @@ class GuardedStore:
 
     def apply_locally(self, batch: Batch) -> DetailedOutcome:
         """For `on_store_error="local"`."""
-        outcome = cast(DetailedOutcome, self._local.apply(batch))
-        for _, _, ttl in outcome.writes:
-            self._local_expires = max(self._local_expires or batch.now, batch.now + ttl)
-        return outcome
+        return self._local.apply(batch)
 
     def amend_locally(self, batch: Batch) -> Steps[DetailedOutcome]:
         """`apply_locally` as steps, of which it needs none."""
@@ -100,7 +100,10 @@ class GuardedStore:
     def look(self, batch: Batch) -> Steps[DetailedOutcome | None]:
         call = StoreCall(self.unguarded.get, self.unguarded.aget, (batch.keys, batch.now))
         states = yield from self._attempt(call, batch.now)
-        return None if states is _FAILED else advance(batch, states)
+        if states is _FAILED:
+            return None
+        self._local.note(outcome := advance(batch, states))
+        return outcome
 
     # These three forget cached refusals even if the call fails: it may have taken effect.
     def amend(self, batch: Batch, if_unsent: Retry | None = None) -> Steps[DetailedOutcome | None]:
@@ -109,7 +112,10 @@ class GuardedStore:
             outcome = yield from self._attempt(call, batch.now, if_unsent)
         finally:
             self._refusals.forget(batch.keys)
-        return None if outcome is _FAILED else cast(DetailedOutcome, outcome)
+        if outcome is _FAILED:
+            return None
+        self._local.note(outcome)
+        return cast(DetailedOutcome, outcome)
 
     def delete(self, keys: Sequence[str], now: int) -> Steps[bool]:
         self._local.delete(keys)
@@ -168,13 +174,11 @@ class GuardedStore:
     def _failed(self, error: Exception, now: int, its_round: int) -> None:
         if isinstance(error, ConfigError):
             raise error  # The program's mistake, which no wait will fix.
+        self.must_count = self._is_default or (isinstance(error, StoreError) and error.full)
         self.breaker.failed(error, now, its_round)
 
     def _note(self, outcome: Any, ticket: int) -> DetailedOutcome:
-        now = outcome.batch.now
-        self.breaker.succeeded(now)
-        # The local counts outlive an outage, lest a store that flaps hand out fresh quotas.
-        if self._local_expires is not None and now >= self._local_expires:
-            self._local, self._local_expires = MemoryStore(), None
+        self.breaker.succeeded(outcome.batch.now)
+        self._local.note(outcome)
         self._refusals.note(outcome, ticket)
         return outcome  # type: ignore[no-any-return]
