@@ -85,7 +85,7 @@ IO_MODULES = {
     "threading",
     "time",
 }
-ALLOWED_IN_THE_CORE = {("os", "getpid"), ("threading", "Lock"), ("time", "time")}
+ALLOWED_IN_THE_CORE = {("os", "environ"), ("os", "getpid"), ("threading", "Lock"), ("time", "time")}
 ALLOWED_IN_THE_CORE |= {("socket", name) for name in ("AF_INET6", "inet_ntop", "inet_pton")}
 
 

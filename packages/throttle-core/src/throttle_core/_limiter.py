@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Unpack
 
+from ._clients.proxies import Proxies
 from ._config import checks
 from ._config.options import LimiterOptions, with_defaults
 from ._config.rates import Duration, parse_duration
@@ -76,8 +77,13 @@ class Limiter:
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """The options with their defaults filled in. `Limiter(**limiter.options)` makes a copy."""
+        """The options, with None where the default varies. `Limiter(**options)` makes a copy."""
         return MappingProxyType({**self._options, "enabled": self.enabled, "clock": self.clock})
+
+    @property
+    def proxies(self) -> Proxies:
+        """The proxies that it trusts, their header, and the hosting platform that it recognised."""
+        return self._policies.clients.proxies
 
     def find_algorithm(self, rule: Rule) -> str:
         """Return the name of the algorithm that this limiter counts a rule with."""

@@ -21,9 +21,11 @@ def show_rules(app: App) -> None:
     say(f"Store: {store_name(limiter)} ({'does not answer' if failure else 'answers'})")
     policy = options["on_store_error"] or "the default"
     say(f"Namespace: {options['namespace']}; on_store_error: {policy}")
-    proxies = options["trusted_proxies"]
+    proxies, header, platform = limiter.proxies
+    if platform:
+        say(f"Platform: {platform}, recognised from the environment")
     trusted = f"the nearest {proxies}" if isinstance(proxies, int) else _listed(proxies)
-    say(f"Trusted proxies: {trusted or 'none'}; they set {options['forwarded_header']}")
+    say(f"Trusted proxies: {trusted or 'none'}; they set {header}")
     for name in ("safelist", "blocklist"):
         if entries := _listed(options[name]):
             say(f"{name.title()}: {entries}")

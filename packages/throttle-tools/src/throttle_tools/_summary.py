@@ -93,7 +93,7 @@ def _notes_on_the_log(logs: Logs) -> list[str]:
 def _notes_on_the_rules(replay: Replay) -> list[str]:
     lacking = replay.headers.lacking()
     notes = []
-    forwarded = replay.policies[0].limiter.options["forwarded_header"].strip()
+    forwarded = replay.policies[0].limiter.proxies.header
     if forwarded.lower() in lacking.pop(CORE, ()):
         notes.append(
             f"The log has no {forwarded} for peers that are trusted as proxies, so each such peer "

@@ -18,6 +18,8 @@ PRIVATE_NETWORKS = (
     "172.16.0.0/12",
     "192.168.0.0/16",
     "fc00::/7",
+    "169.254.0.0/16",
+    "fe80::/10",
     "unix",
 )
 """The peers that are trusted to name the client, unless `trusted_proxies` says otherwise."""

@@ -1,8 +1,9 @@
 """Who the client is: the peer, or whoever the trusted proxies say they are speaking for."""
 
 from dataclasses import dataclass, replace
+from urllib.parse import unquote
 
-from .._config.checks import is_int, several
+from .._config.checks import is_int
 from .._errors import bad_option
 from .._http.request import NO_PEER, RequestInfo, any_case
 from .._log import log
@@ -11,18 +12,16 @@ from .addresses import (
     IPV6,
     MAX_LENGTH,
     NO_ADDRESS,
-    Networks,
     ipv6_network,
     parse_address,
-    parse_network,
-    split_list,
 )
-from .forwarding import MAX_ENTRIES, entries_reader
-from .key_functions import header_name
+from .forwarding import entries_reader
 from .keys import NAMED_PEER, digest
 from .lone_proxy import LoneProxyWatch
+from .proxies import CLOUDFLARE, choose_proxies, parse_proxies
 
-_PROXY_FORMS = 'addresses, CIDRs like "10.0.0.0/8", "unix", or the number of proxies as an int'
+# How gRPC names a peer, as in "ipv4:203.0.113.9:51234" and "ipv6:%5B2001:db8::1%5D:51234".
+_GRPC_PREFIXES = ("ipv4:", "ipv6:")
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +36,8 @@ class Client:
     """The identity as people would write it."""
     trusted: bool
     """Whether it may name the client, when it is the peer or a hop."""
+    may_be_forged: bool = False
+    """A header named it, and the peer was trusted only by default, so may be a port mapping."""
     until_sampled: int = 2
     """How many more requests it sends before the `LoneProxyWatch` looks at one."""
     spoken_for: set[str] | None = None
@@ -46,32 +47,22 @@ NOBODY = Client(None, NO_ADDRESS, NAMED_PEER, NO_PEER, False)
 
 
 class Clients:
-    def __init__(self, trusted_proxies: object, forwarded_header: object, ipv6_prefix: object):
+    def __init__(self, trusted_proxies: object, forwarded_header: str | None, ipv6_prefix: object):
         if not is_int(ipv6_prefix) or not 1 <= ipv6_prefix <= 128:
             raise bad_option("ipv6_prefix", ipv6_prefix, "use a whole number from 1 to 128")
         self._ipv6_prefix = ipv6_prefix
-        self._header = header_name("forwarded_header", forwarded_header)
+        self.proxies = trusted, header, _ = choose_proxies(trusted_proxies, forwarded_header)
+        self._header = header.lower()
         self._entries = entries_reader(self._header)
         self._watch = LoneProxyWatch(self._header)
-
-        self._proxy_count = 0
-        proxies: list[str] = []
-        if is_int(trusted_proxies):
-            if not 0 <= trusted_proxies <= MAX_ENTRIES:
-                raise bad_option("trusted_proxies", trusted_proxies, f"use 0 to {MAX_ENTRIES}")
-            self._proxy_count = trusted_proxies
-        elif trusted_proxies is None:
-            raise bad_option("trusted_proxies", None, "use [] to trust nobody, or leave it out")
-        else:
-            proxies = split_list(" ".join(map(str, several(trusted_proxies))).lower())
-        self._trusted = Networks(
-            parse_network("trusted_proxies", text, _PROXY_FORMS)
-            for text in proxies
-            if text != "unix"
-        )
+        self._proxy_count, proxies = (trusted, ()) if isinstance(trusted, int) else (0, trusted)
+        self._trusted = parse_proxies(proxies)
+        self._is_default = trusted_proxies is None and forwarded_header is None
+        self._asks_cloudflare = "cloudflare" in proxies and forwarded_header is None
         self._socket_peer = replace(NOBODY, trusted="unix" in proxies or self._proxy_count > 0)
         self._warned = False
         self._by_address = Memo(self._read, lambda text: not text or len(text) <= MAX_LENGTH)
+        self._by_entry = Memo(self._read_entry, lambda text: len(text) <= MAX_LENGTH)
 
     def find(self, request: RequestInfo) -> Client:
         peer = self._by_address[request.remote_addr]
@@ -79,7 +70,9 @@ class Clients:
         client.until_sampled -= 1
         if client.until_sampled <= 0:
             client.spoken_for = client.spoken_for or set()
-            client.until_sampled = self._watch.look(client.ip, client.spoken_for, request)
+            client.until_sampled = self._watch.look(
+                client.ip, client.spoken_for, request, client.number in CLOUDFLARE
+            )
         return client
 
     def _find_behind(self, proxy: Client, request: RequestInfo) -> Client:
@@ -92,12 +85,16 @@ class Clients:
             del entries[self._proxy_count :]
         client = proxy
         for entry in entries:
-            hop = self._by_address[entry]
+            hop = self._by_entry[entry]
             if hop.number == NO_ADDRESS:
                 break  # Junk must not mint a counter: it is counted against the hop that sent it.
             client = hop
             if not hop.trusted:
                 break
+        if self._asks_cloudflare and client.number in CLOUDFLARE:
+            # A proxy behind Cloudflare has named only the edge, as a platform's own header does.
+            named = self._by_entry[any_case(request.headers).find("cf-connecting-ip") or ""]
+            return client if named.number == NO_ADDRESS else named
         return client
 
     def warn_of_no_address(self) -> None:
@@ -114,13 +111,20 @@ class Clients:
         text = text.strip().removesuffix(f"/{self._ipv6_prefix}")
         return self._by_address[None if text == NO_PEER else text]
 
+    def _read_entry(self, text: str) -> Client:
+        return replace(self._read(text), may_be_forged=self._is_default)
+
     def _read(self, text: str | None) -> Client:
         if not text:
             return self._socket_peer
         counted = self._proxy_count > 0  # Then the nearest hops are trusted, whoever they are.
-        if (address := parse_address(text)) is None:
+        spelt = unquote(text[5:]) if text.startswith(_GRPC_PREFIXES) else text
+        if (address := parse_address(spelt)) is None:
             name = text if len(text) <= MAX_LENGTH else f"{text[:80]}#{digest(text)}"
             return Client(name, NO_ADDRESS, NAMED_PEER + name, name, counted)
         ip, number = address
         identity = ip if number < IPV6 else ipv6_network(number, self._ipv6_prefix)
-        return Client(ip, number, identity, identity, counted or number in self._trusted)
+        client = Client(ip, number, identity, identity, counted or number in self._trusted)
+        if number in CLOUDFLARE:
+            client.until_sampled = 1  # Each of its many addresses may come only once.
+        return client

@@ -5,7 +5,6 @@ from datetime import tzinfo
 from time import time as seconds_since_1970
 from typing import Literal, TypedDict
 
-from .._clients.addresses import PRIVATE_NETWORKS
 from .._clients.key_functions import KeyFunction
 from .._http.headers import HeaderFunction
 from .._matching.lists import IpObject, ListEntry
@@ -40,9 +39,10 @@ class LimiterOptions(TypedDict, total=False):
             functions of the request. Matching requests are never limited, counted or blocked.
         blocklist: Takes the same entries as `safelist`. Matching requests get 403.
         trusted_proxies: The peers that may name the client, or the number of proxies. The default
-            is `PRIVATE_NETWORKS`.
+            is `PRIVATE_NETWORKS`, and the proxies of a hosting platform that is recognised. The
+            word "cloudflare" stands for the default and Cloudflare's networks.
         forwarded_header: The one header in which trusted proxies name the client. The default is
-            "X-Forwarded-For".
+            "X-Forwarded-For", or a recognised platform's own.
         ipv6_prefix: IPv6 clients are counted by this prefix. The default is 64.
         store: A store, or its URL. The default is "memory://".
         namespace: Limiters with the same store and namespace share counters. It has up to 64 ASCII
@@ -76,8 +76,8 @@ class LimiterOptions(TypedDict, total=False):
     rules: Rule | Iterable[Rule] | None
     safelist: ListEntry | Iterable[ListEntry] | None
     blocklist: ListEntry | Iterable[ListEntry] | None
-    trusted_proxies: int | str | Iterable[str | IpObject]
-    forwarded_header: str
+    trusted_proxies: int | str | Iterable[str | IpObject] | None
+    forwarded_header: str | None
     ipv6_prefix: int
     store: str | Store
     namespace: str
@@ -107,8 +107,8 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
         "rules": None,
         "safelist": None,
         "blocklist": None,
-        "trusted_proxies": PRIVATE_NETWORKS,
-        "forwarded_header": "X-Forwarded-For",
+        "trusted_proxies": None,
+        "forwarded_header": None,
         "ipv6_prefix": 64,
         "store": "memory://",
         "namespace": "throttle",

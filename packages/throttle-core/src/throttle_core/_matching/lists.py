@@ -47,10 +47,11 @@ class RequestList:
         )
         self.in_use = bool(addresses or self.paths or self.tests)
 
-    def holds(self, client: Client, request: Request | None) -> bool:
-        """By its addresses or functions. Its paths are the router's to match."""
-        if client.number in self.networks or (self._holds_sockets and client.ip is None):
-            return True
+    def holds_address(self, client: Client) -> bool:
+        return client.number in self.networks or (self._holds_sockets and client.ip is None)
+
+    def holds_request(self, request: Request | None) -> bool:
+        """By its functions. Its paths are the router's to match."""
         return request is not None and any(
             checks.truth(test(request), self._option) for test in self.tests
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from .._clients.clients import NOBODY, Client, Clients
-from .._clients.keys import PREFLIGHT, Key
+from .._clients.keys import PREFLIGHT, Key, key_in
 from .._config.checks import truth
 from .._config.rule import Rule, has_callbacks
 from .._config.rule_set import namesakes_error
@@ -18,6 +18,9 @@ from .call import Call, Failure, Part
 from .charges import Charge, Charges, check_cost
 from .controls import ControlChecks
 from .identities import Caller, Identities
+
+_CLAIMED = Reason.UNLIMITED
+"""The client's address is safelisted or allowed, but only a header that may be forged says so."""
 
 
 @dataclass(slots=True)
@@ -77,15 +80,17 @@ class Policy:
         caller = Caller(info, client) if self.reads_request and info is not None else None
         # The rules that do not raise still count the request, or a broken body would be free.
         failures: list[Failure] = []
-        if self.lists and (listed := self._find_on_lists(client, caller, failures)):
+        listed = self._find_on_lists(client, caller, failures) if self.lists else None
+        if listed and listed is not _CLAIMED:
             return Call(self.rules, (), client, now).decide_by(listed).with_failures(failures)
-
         controls, control = dependencies.controls, None
         if controls is not None:
             if not self.reads_request and client.number not in controls.addresses:
                 controls = None
-            elif (control := controls.find_for_client(client, caller)) and control.kind == "block":
-                return self._apply_controls(controls, control, (), client, now)
+            elif not listed and (control := controls.find_for_client(client, caller)):
+                if control.kind == "block":
+                    return self._apply_controls(controls, control, (), client, now)
+                listed = _CLAIMED if client.may_be_forged and control.network else None
 
         parts: list[Part] = []
         for bound in self.bound_rules:
@@ -106,6 +111,16 @@ class Policy:
             parts = self._merge_namesakes(parts)
         if client.ip is None and info is not None:
             self._warn_if_counted_by_address(parts, client)
+        if listed:
+            parts = [part for part in parts if not _counts_by_address(part[1], client)]
+            if parts:
+                control = None
+            elif control is None:
+                return (
+                    Call(self.rules, (), client, now)
+                    .decide_by(Reason.SAFELISTED)
+                    .with_failures(failures)
+                )
         if controls is None:
             call = Call(self.rules, parts, client, now)
         else:
@@ -116,15 +131,20 @@ class Policy:
     def _find_on_lists(
         self, client: Client, caller: Caller | None, failures: list[Failure]
     ) -> Reason | None:
+        claimed = None
         for each, holds_path in self.lists:
             try:
-                if holds_path or each.holds(client, caller.request if caller else None):
+                if each.holds_address(client) and not claimed:
+                    if not (each.loosens and client.may_be_forged):
+                        return each.reason
+                    claimed = _CLAIMED
+                if holds_path or each.holds_request(caller.request if caller else None):
                     return each.reason
             except Exception as error:
                 if self.is_call:
                     raise
                 failures.append(Failure(None, error))
-        return None
+        return claimed
 
     def _run_callbacks(
         self,
@@ -220,6 +240,12 @@ class ForgivingPolicy:
         plain = [bound for bound in self.policy.bound_rules if not has_callbacks(bound.rule)]
         by_address = replace(self.policy, bound_rules=plain, reads_request=False)
         return by_address.prepare(info, now, call.client)
+
+
+def _counts_by_address(identity: str, client: Client) -> bool:
+    """Whether another address would have a counter of its own anyway."""
+    key = key_in(identity)
+    return not {client.address, client.ip}.isdisjoint([key] if isinstance(key, str) else key)
 
 
 def can_replace(rule: Rule) -> bool:
