@@ -101,5 +101,6 @@ def test_an_outage_counts_locally(open_site, algorithm):
 def test_another_algorithm_starts_afresh_and_leaves_the_old_count(make_site, open_site):
     first = make_site(limit="1/hour")
     shared = {"store": first.limiter.store, "namespace": first.limiter.options["namespace"]}
-    sites = [first, *(open_site(limit="1/hour", algorithm=name, **shared) for name in NEW)]
-    assert [[site.get().status for site in sites] for _ in range(2)] == [[200] * 5, [429] * 5]
+    others = [name for name in NEW if name != "sliding-log"]  # That one starts from the window.
+    sites = [first, *(open_site(limit="1/hour", algorithm=name, **shared) for name in others)]
+    assert [[site.get().status for site in sites] for _ in range(2)] == [[200] * 4, [429] * 4]

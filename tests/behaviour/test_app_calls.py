@@ -8,7 +8,7 @@ from throttle_core import ConfigError, RequestInfo, Rule, everyone, header
 
 from ..support.sites import CLIENT, OTHER
 
-TOKENS = Rule("100/minute", name="tokens")
+TOKENS = Rule("100/minute", name="tokens", algorithm="sliding-window")
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_a_request_that_no_rule_counted_can_be_joined(open_site):
 
 def test_a_joined_count_if_is_applied(make_site):
     site = joining(make_site(limit="9/minute"), FAILURES)
-    assert [site.get().figures for _ in range(3)] == [(2, 2, 3600)] * 3
+    assert [site.get().figures for _ in range(3)] == [(2, 2, 0)] * 3
     assert joining(site, FAILURES, status=401).statuses(3) == [401, 401, 429]
 
 

@@ -38,6 +38,7 @@ EXPORTS = {
     "throttle_django.drf": """
         AnonRateThrottle ScopedRateThrottle SimpleRateThrottle UserRateThrottle
     """,
+    "throttle_host": "HostStore",
     "throttle_wsgi": "ThrottleMiddleware",
     "throttle_asgi": "ThrottleMiddleware",
     "throttle_postgres": "PostgresStore",
@@ -52,6 +53,7 @@ EXPORTS = {
 }
 PACKAGES = [name for name in EXPORTS if "." not in name]
 LIBRARIES = {
+    "throttle_host": {"lmdb"},
     "throttle_core": {"pluggy"},
     "throttle_flask": {"flask"},
     "throttle_starlette": {"anyio", "starlette"},
@@ -59,8 +61,11 @@ LIBRARIES = {
     "throttle_django": {"django"},
     "throttle_postgres": {"psycopg"},
     "throttle_redis": {"redis"},
-    "throttle_tools": {"click", "rich"},
+    "throttle_tools": {"click", "rich", "throttle_host"},
 }
+ADAPTERS = [
+    f"throttle_{name}" for name in ("wsgi", "asgi", "flask", "starlette", "fastapi", "django")
+]
 # What a framework brings with it, or an extra does.
 BROUGHT = {
     "throttle_outbound": {"httpx", "httpx2", "requests", "urllib3"},
@@ -123,6 +128,8 @@ def test_a_package_imports_what_it_declares_and_no_sibling_but_the_core(package)
     imported = {module.partition(".")[0] for module, _ in imports(package)}
     project = tomllib.loads((folder(package) / "pyproject.toml").read_text())["project"]
     declared = {re.match(r"[\w-]+", need)[0].replace("-", "_") for need in project["dependencies"]}
+    if package in ADAPTERS:  # They depend on the default store, which the core finds as a plugin.
+        declared.remove("throttle_host")
     assert imported - sys.stdlib_module_names - BROUGHT.get(package, set()) == declared == expected
 
 

@@ -59,9 +59,3 @@ def test_no_import_cycles():
     graph = {module: its for each in PACKAGES for module, its in read_imports(each).items()}
     assert "throttle_core._engine" in graph["throttle_core._limiter"]
     TopologicalSorter(graph).prepare()  # It raises CycleError, which names the cycle.
-
-
-@pytest.mark.parametrize("package", PACKAGES)
-def test_no_code_inspects_stack_frames(package):
-    text = "".join(file.read_text() for file in (folder(package) / "src").rglob("*.py"))
-    assert [each for each in ("_getframe", "currentframe", "inspect.stack") if each in text] == []

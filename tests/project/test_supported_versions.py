@@ -14,7 +14,16 @@ PROJECTS = {
     for file in sorted(ROOT.glob("packages/*/pyproject.toml"))
 }
 # These are neither frameworks nor drivers, so users do not choose their versions.
-NOT_IN_THE_TABLE = ("throttle-", "pluggy", "click", "rich", "pytest", "hypothesis", "psycopg[")
+NOT_IN_THE_TABLE = (
+    "throttle-",
+    "pluggy",
+    "lmdb",
+    "click",
+    "rich",
+    "pytest",
+    "hypothesis",
+    "psycopg[",
+)
 
 
 def list_classified_versions(package, prefix):

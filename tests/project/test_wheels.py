@@ -67,10 +67,16 @@ for _ in "12":
 
 @pytest.mark.parametrize("adapter", TWO_REQUESTS)
 def test_the_core_and_one_adapter_run_alone(wheels, tmp_path, adapter):
-    python = environment(tmp_path, wheels["core"], wheels[adapter])
+    python = environment(tmp_path, wheels["core"], wheels["host"], wheels[adapter])
     output = run(python, "-I", "-c", ALONE + TWO_REQUESTS[adapter], cwd=tmp_path)
     installed, error, *statuses = output.splitlines()
-    assert set(installed.split()) == {"pluggy", "throttle-core", f"throttle-{adapter}"}
+    assert set(installed.split()) == {
+        "lmdb",
+        "pluggy",
+        "throttle-core",
+        "throttle-host",
+        f"throttle-{adapter}",
+    }
     assert (error.endswith("install throttle-redis"), statuses) == (True, ["200", "429"])
 
 

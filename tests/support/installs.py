@@ -9,12 +9,12 @@ import sys
 from .processes import ROOT, program
 
 PACKAGES = ["core", "wsgi", "asgi", "redis", "sqlite", "tools", "flask", "fastapi", "django"]
-PACKAGES += ["starlette", "postgres", "outbound", "monitor"]
+PACKAGES += ["starlette", "postgres", "outbound", "monitor", "host"]
 
 
 def list_needed(name):
     """A package, and those of ours that a pip command must name with it."""
-    return ["core", *["starlette"] * (name == "fastapi"), name]
+    return [*dict.fromkeys(["core", "host", *["starlette"] * (name == "fastapi"), name])]
 
 
 def run(*command, cwd):

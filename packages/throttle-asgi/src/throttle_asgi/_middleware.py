@@ -43,7 +43,7 @@ class ThrottleMiddleware(LimiterHolder):
         if limiter is None and _frameworks.is_litestar_route(app):
             raise ConfigError(_frameworks.PER_ROUTE)
         self.app = app
-        self.limiter = make_limiter(limiter, options)
+        self.limiter = make_limiter(limiter, options, app)
         self._has_own_limiter = limiter is None
         self._root = _frameworks.find_root(app)
         _frameworks.forbid_starting_alone(app)

@@ -1,5 +1,6 @@
 """The request path: prepare a call, ask the store, and conclude. Times are in milliseconds."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ._config import checks
@@ -9,7 +10,7 @@ from ._controls.replica import ControlsReplica
 from ._counting.advance import DetailedOutcome
 from ._http.headers import HeaderStyles
 from ._http.request import RequestInfo
-from ._plugins import open_store
+from ._plugins import open_default_store, open_store
 from ._policies.call import Call
 from ._policies.outage import apply_outage_policy
 from ._policies.policies import Policies
@@ -30,14 +31,19 @@ class Engine:
     """What is behind one `Limiter`, and behind the view checks of the sites that use it."""
 
     def __init__(self, options: LimiterOptions) -> None:
-        store = open_store(options["store"])
+        self.default_store = open_default_store() if options["store"] is None else None
+        store = self.default_store or open_store(
+            "memory://" if options["store"] is None else options["store"]
+        )
+        self._may_be_alone = self.default_store is not None
         url = options["store"] if isinstance(options["store"], str) else ""
-        self.store = GuardedStore(store, url, is_default=False)
+        self.store = GuardedStore(store, url, is_default=self.default_store is not None)
         self.direct_store = DirectStore(store, self.store.breaker)
         # The memory store cannot fail, and keeps no secret from this process. A subclass might.
         is_memory = type(store) is MemoryStore
         self._counting: Any = store if is_memory else self.store
-        self.keys = (MemoryKeys if is_memory else SharedKeys)(options["namespace"])
+        namespace, lasts = options["namespace"], self.default_store is None
+        self.keys = MemoryKeys(namespace) if is_memory else SharedKeys(namespace, lasts)
         self.policies = Policies(options, self.keys)
         self._on_store_error = options["on_store_error"]
         if self._on_store_error is not None:
@@ -125,6 +131,14 @@ class Engine:
             yield from lengthen_bans(self.store.amend_locally, keys, until, now)
         return (yield from lengthen_bans(self.store.amend, keys, until, now))
 
+    def warn_if_alone(self, call: str) -> None:
+        """For calls that a script might make in the hope of reaching a running server."""
+        if self.default_store is not None and self.default_store.server is None:
+            self.store.warn_once(
+                f"limiter.{call}() reaches only this process, which is not a server. To reach a "
+                "running server, use the throttle command, or give the limiter a store=."
+            )
+
     def refresh_controls(self, now: int) -> Steps[None]:
         if self.controls and now not in self.controls.good_for and self.policies.enabled:
             yield from self.controls.refresh(now)
@@ -143,6 +157,8 @@ class Engine:
         elif call.parts:
             call = apply_outage_policy(call, self._on_store_error, self.store)
         call.store = self.store
+        if self._may_be_alone and info is not None and isinstance(info.raw, Mapping):
+            self._check_sharing(info.raw)
         ledger = None
         if within is not None:
             if call.is_repeat:
@@ -175,6 +191,17 @@ class Engine:
         call = call.without(lambda charge, keys: (keys, charge.rates) in charged)
         call.is_repeat = bool(ours) and call.allowed and not (call.parts or call.failures)
         return call
+
+    def _check_sharing(self, raw: Mapping[str, Any]) -> None:
+        """Some servers, such as nginx Unit, give their workers no socket to be known by."""
+        self._may_be_alone = False
+        # Django's test client claims to be several processes.
+        has_workers = raw.get("wsgi.multiprocess") and raw.get("SERVER_NAME") != "testserver"
+        if has_workers and self.default_store and self.default_store.server is None:
+            self.store.warn_once(
+                "This server has several worker processes, and each counts alone. Give them a "
+                'store to share: "redis://...", "postgresql://..." or "sqlite:///limits.db".'
+            )
 
     def _follow_up(self, decision: LazyDecision, will_retry: bool) -> None:
         """All that a call which only counts, and passes, does not need."""

@@ -4,6 +4,8 @@ import difflib
 import reprlib
 from collections.abc import Iterable
 
+from ._log import without_passwords
+
 
 class ConfigError(ValueError):
     """An option, or what a callback returned for one, cannot be used."""
@@ -45,7 +47,9 @@ def brief(value: object) -> str:
     """A repr short enough for a message, however large the value."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 80
-    return shortener.repr(value)
+    return shortener.repr(
+        without_passwords(value, "") if isinstance(value, str) and len(value) < 10_000 else value
+    )
 
 
 def bad_option(option: str, value: object, fix: str) -> ConfigError:

@@ -53,6 +53,7 @@ class Limiter:
         """For `throttle_core.views`. It is not public, and may change in any release."""
         self._policies = self.engine.policies
         self.controls = Controls(self.engine, self._to_milliseconds)
+        name_store(self, None)
         # Last, since a monitor is given the limiter.
         self.engine.observers += open_monitors(self._options["monitor"], self)
 
@@ -289,7 +290,7 @@ class Limiter:
     def reset(self, rule: Rules, key: Asked = None, *, now: float | None = None) -> bool:
         """Forget one client's counts and bans under these rules. The arguments are as in `hit`.
 
-        If a function computes the rule's limit and the key is not a request, this call has to
+        If a function computes the rule's limit and the key is not a real request, this has to
         search the store for the client's counters. In Redis that is a `SCAN` of every key.
 
         Returns:
@@ -397,6 +398,7 @@ class Limiter:
         return (yield from leases.renew(decision.call, self._to_milliseconds(now)))
 
     def _reset(self, rule: Rules, key: Asked, now: float | None) -> Steps[bool]:
+        self.engine.warn_if_alone("reset")
         yield from self.engine.refresh_controls(at := self._to_milliseconds(now))
         keys, prefixes = self._policies.find_stored(rule, key)
         results = [not keys or (yield from self.engine.store.delete(keys, at))]
@@ -406,5 +408,12 @@ class Limiter:
 
     def _ban(self, rule: Rules, key: Asked, duration: Duration, now: float | None) -> Steps[bool]:
         at, length = self._to_milliseconds(now), parse_duration("duration", duration)
+        self.engine.warn_if_alone("ban")
         bans = self._policies.find_ban_keys(rule, key)
         return do_all([self.engine.ban(each, name, at + length, at) for each, name in bans])
+
+
+def name_store(limiter: Limiter, app: object) -> None:
+    """Tell a default store whose it is, so that two limiters in one server never share counts."""
+    if (store := limiter.engine.default_store) is not None:
+        store.name_after(limiter, app)

@@ -15,3 +15,12 @@ def without_passwords(message: str, url: str) -> str:
         password = match[1] or match[2]
         message = message.replace(password, "***").replace(unquote(password), "***")
     return message
+
+
+class SecretUrl(str):
+    """A store's URL, whose `repr` hides the password."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return repr(without_passwords(self[:], ""))

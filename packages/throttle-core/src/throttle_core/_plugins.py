@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, cast
 
 import pluggy
@@ -10,7 +11,7 @@ from ._config.checks import callback, several
 from ._errors import ConfigError, bad_option, suggest
 from ._log import log, without_passwords
 from ._stores.memory import MemoryStore
-from ._stores.protocol import Store
+from ._stores.protocol import DefaultStore, Store
 
 hookimpl = pluggy.HookimplMarker("throttle")
 _hookspec = pluggy.HookspecMarker("throttle")
@@ -36,6 +37,10 @@ class _Hooks:
     @_hookspec
     def throttle_open_store(self, url: str) -> Store | None:
         """A store for this URL, whose scheme is in lower case; None if it is not yours."""
+
+    @_hookspec
+    def throttle_open_default_store(self) -> DefaultStore | None:
+        """The store for a limiter that names none."""
 
     @_hookspec
     def throttle_wrap_app(self, app: object, limiter: object) -> object | None:
@@ -71,6 +76,26 @@ def open_store(option: object) -> Store:
         fix=f"install {ours[0]}" if ours else f"install its plugin, or use {_STORE_FORMS}",
     )
     return _checked(store, f"the plugin for {scheme}://")
+
+
+def open_default_store() -> DefaultStore | None:
+    """None if no plugin offers one, as when the core is installed alone."""
+    stores = (each.hook.throttle_open_default_store() for each in _load_default_stores())
+    return next((store for found in stores for store in found), None)
+
+
+@cache  # To look for entry points takes longer than all the rest of making a limiter.
+def _load_default_stores() -> list[pluggy.PluginManager]:
+    from importlib.metadata import entry_points
+
+    managers = []
+    # A group of their own, so that this imports no other store's driver.
+    for entry in entry_points(group="throttle.default_store"):
+        try:
+            managers.append(_manager_for(entry.load(), entry.name))
+        except Exception as error:
+            log.warning("The default store is broken, so each process counts alone: %r", error)
+    return managers
 
 
 def open_monitors(option: object, limiter: object) -> list[Callable[[Any], object]]:
@@ -142,8 +167,8 @@ def _manager_for(plugin: object, name: str) -> pluggy.PluginManager:
     except pluggy.PluginValidationError as error:
         log.warning(
             "The throttle plugin %s has a misspelt hook (%s). "
-            "The hooks are throttle_open_store, throttle_wrap_app, throttle_open_monitor and "
-            "throttle_find_site.",
+            "The hooks are throttle_open_store, throttle_open_default_store, throttle_wrap_app, "
+            "throttle_open_monitor and throttle_find_site.",
             name,
             error,
         )

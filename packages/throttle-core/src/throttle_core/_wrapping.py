@@ -5,12 +5,14 @@ from typing import Any, Unpack
 from ._config.checks import several
 from ._config.options import LimiterOptions
 from ._errors import ConfigError, bad_option
-from ._limiter import Limiter
+from ._limiter import Limiter, name_store
 from ._plugins import ask_plugins
 
 
-def make_limiter(limiter: Limiter | None, options: LimiterOptions) -> Limiter:
+def make_limiter(limiter: Limiter | None, options: LimiterOptions, app: object = None) -> Limiter:
     """Return `limiter`, or else make one from `options`. This is for an adapter's constructor.
+
+    Pass the `app` too. It helps the default store to tell the limiter from others in the server.
 
     Raises:
         ConfigError: Both were given, or the options would limit nothing.
@@ -19,6 +21,7 @@ def make_limiter(limiter: Limiter | None, options: LimiterOptions) -> Limiter:
         limiter = Limiter(**options)
         if not limiter.rules and not several(limiter.options["blocklist"]):
             raise ConfigError('a limiter needs limit= (like "100/minute"), rules= or a blocklist')
+        name_store(limiter, app)
         return limiter
     if not isinstance(limiter, Limiter):
         raise bad_option("limiter", limiter, 'pass a Limiter, or keywords like limit="100/minute"')
@@ -47,7 +50,7 @@ def wrap(app: object, limiter: Limiter | None = None, **options: Unpack[LimiterO
     kind = f"an app of type {type(app).__name__}"
     return ask_plugins(
         "throttle_wrap_app",
-        {"app": app, "limiter": make_limiter(limiter, options)},
+        {"app": app, "limiter": make_limiter(limiter, options, app)},
         wanted=kind,
         fix="install throttle-wsgi for a WSGI app, or throttle-asgi for an ASGI one",
     )

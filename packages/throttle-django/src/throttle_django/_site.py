@@ -50,7 +50,7 @@ class DjangoSite(Site):
 
     def __init__(self) -> None:
         options = _read_options()
-        super().__init__(options)
+        super().__init__(options, "django")
         self.given = {name for name, value in options.items() if value is not None}
         per_view = self.per_view.rules("per_view") if self.per_view else ()
         self.entering_calls_the_app = self.calls_the_app([*self.limiter.rules, *per_view])

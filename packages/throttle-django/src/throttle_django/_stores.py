@@ -67,7 +67,9 @@ def resolve_store(option: object) -> object:
         options["throttle_timeout"] = str(choose_timeout(None, options, 0))
     # Tests open the store too, which connects to nothing, so that they find a wrong setting.
     store = _open_cache(alias, options) if kind == "cache" else _open_database(alias, options)
-    return "memory://" if store is None or is_test_environment() else ProjectStore(store)
+    if store is None:  # The project's own is one process's, so the default store does better.
+        return None
+    return "memory://" if is_test_environment() else ProjectStore(store)
 
 
 def _open_cache(alias: str, options: Mapping[str, str]) -> Store | None:

@@ -20,7 +20,7 @@ class FlaskSite(Site):
     def __init__(self, app: Flask, options: Mapping[str, Any]) -> None:
         self._app = app
         self._config = app.config.get_namespace(_PREFIX)
-        super().__init__({**options, **self._config})
+        super().__init__({**options, **self._config}, app)
         self._by_endpoint: dict[str, dict[str, Route]] = {}
 
     def routes(self, *, again: bool = False) -> Sequence[Route]:

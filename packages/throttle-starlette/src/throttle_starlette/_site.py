@@ -58,7 +58,7 @@ class StarletteSite(Site):
         hook_mounted: Callable[[Starlette | Router], None],
     ) -> None:
         """Make an app's site. `hook_mounted` is called for each app or router mounted in it."""
-        super().__init__(options)
+        super().__init__(options, app)
         self.app = app
         self.table = RouteTable(())
         self.mount_limits: dict[int, Sequence[ViewLimit]] = {}

@@ -21,6 +21,7 @@ from ._reading.logs import Logs
 from ._replay import Replay
 from ._report import report, sort_with_progress
 from ._sandbox import under
+from ._servers import SERVER
 from ._summary import summarise
 from ._terminal import plain
 from ._top import top
@@ -91,7 +92,7 @@ def replay(
         raise click.UsageError("give either --format for text or --field for JSON")
     for rate in filter(str.isdecimal, map(str.strip, limits)):
         raise click.UsageError(f"--limit {rate}: add the period, like {rate}/minute")
-    limiters, site = {rate.strip(): Limiter(limit=rate) for rate in limits}, None
+    limiters, site = {rate.strip(): Limiter(limit=rate, store="memory://") for rate in limits}, None
     if app:
         loaded = load_app(app)
         limiters, site = {app: loaded.limiter}, loaded.site
@@ -121,6 +122,7 @@ def replay(
 
 @throttle.command()
 @click.argument("app")
+@SERVER
 def rules(app: str) -> None:
     """List the rules, and check that the store answers.
 
@@ -147,6 +149,7 @@ def rules(app: str) -> None:
     multiple=True,
     help="A header of the request. Repeat the option for each header.",
 )
+@SERVER
 def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -> None:
     """Show which rules apply to a request, and if it would pass.
 
@@ -172,6 +175,7 @@ def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -
 @click.argument("rule")
 @click.argument("key", nargs=-1, required=True)
 @ADDRESS
+@SERVER
 def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """Show how much of a rule's limit one client has left.
 
@@ -186,6 +190,7 @@ def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
 @click.argument("rule")
 @click.argument("key", nargs=-1, required=True)
 @ADDRESS
+@SERVER
 def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """Clear one client's count and ban under a rule.
 

@@ -7,10 +7,12 @@ from typing import TypeVar
 
 import click
 
-from throttle_core import Control, Limiter, MemoryStore, Rule, StoreError
+from throttle_core import Control, Limiter, Rule, StoreError
+from throttle_host import HostStore
 
 from ._loading import ADDRESS, load_app, load_counter, load_rule, warn_of_a_digest
 from ._probing import ask, store_failure
+from ._servers import SERVER, require_counts
 from ._terminal import rate, say, table
 
 _Answer = TypeVar("_Answer")
@@ -35,12 +37,12 @@ _KEY = click.option(
 @click.argument("client", required=False)
 @_KEY
 @_FOR
+@SERVER
 def block(app: str, client: str | None, key: tuple[str, ...], duration: str) -> None:
     """Block a client for a time, so that its requests get 403.
 
     APP is your app or limiter, as module:attribute. CLIENT is an address or a CIDR. To block every
-    request that is counted under a key, give --key instead. The limiter needs controls=True and a
-    shared store.
+    request that is counted under a key, give --key instead. The limiter needs controls=True.
     """
     limiter = load_app(app).limiter
     warn_of_a_digest(key)
@@ -52,12 +54,13 @@ def block(app: str, client: str | None, key: tuple[str, ...], duration: str) -> 
 @click.argument("client", required=False)
 @_KEY
 @_FOR
+@SERVER
 def allow(app: str, client: str | None, key: tuple[str, ...], duration: str) -> None:
     """Exempt a client from every limit for a time.
 
     APP is your app or limiter, as module:attribute. CLIENT is an address or a CIDR. To exempt a
     value of the limiter's own key= function, give --key instead. A rule's key cannot be exempted.
-    The limiter needs controls=True and a shared store.
+    The limiter needs controls=True.
     """
     limiter = load_app(app).limiter
     warn_of_a_digest(key)
@@ -71,6 +74,7 @@ def allow(app: str, client: str | None, key: tuple[str, ...], duration: str) -> 
 @_KEY
 @ADDRESS
 @_FOR
+@SERVER
 def override(
     app: str, rule: str, rates: str, key: tuple[str, ...], address: bool, duration: str
 ) -> None:
@@ -78,7 +82,7 @@ def override(
 
     APP is your app or limiter, as module:attribute. RULE is a rule's name, or a Rule as
     module:attribute. RATES are the new rates, such as 500/minute. They apply to every client,
-    unless you give --key. The limiter needs controls=True and a shared store.
+    unless you give --key. The limiter needs controls=True.
     """
     if key or address:
         limiter, found, client = load_counter(app, rule, key, address)
@@ -98,11 +102,11 @@ def override(
 @click.command()
 @click.argument("app")
 @click.option("--remove", metavar="ID", help="Remove the control that has this id in the list.")
+@SERVER
 def controls(app: str, remove: str | None) -> None:
     """List or remove the blocks, allows and overrides in force.
 
-    APP is your app or limiter, as module:attribute. The limiter needs controls=True and a shared
-    store.
+    APP is your app or limiter, as module:attribute. The limiter needs controls=True.
     """
     limiter = load_app(app).limiter
     if remove is not None:
@@ -139,6 +143,8 @@ def _add(limiter: Limiter, call: Callable[[], Awaitable[Control]]) -> Control:
     control = _ask(limiter, call)
     say(f"Control {describe(control)}.", "bold")
     say("Running servers follow within a second.")
+    if isinstance(limiter.store, HostStore):
+        say("The control ends with this server, since the limiter has no store=.", "yellow")
     if not limiter.enabled:
         say("But the limiter is switched off: enabled=False.", "yellow")
     return control
@@ -149,11 +155,7 @@ def _ask(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:
         raise click.ClickException(
             "this limiter reads no controls: give it controls=True, and deploy"
         )
-    if isinstance(limiter.store, MemoryStore):
-        raise click.ClickException(
-            "this limiter keeps its controls in the memory of the app's process, which is out of "
-            "reach from here: give it a SQLite or Redis store, or a PostgreSQL one"
-        )
+    require_counts(limiter)
     if failure := store_failure(limiter):
         raise click.ClickException(f"the store does not answer: {failure}")
     try:

@@ -10,6 +10,7 @@ from throttle_core import Limiter, Rule
 
 from ._loading import App
 from ._probing import store_failure, store_name
+from ._servers import reach_counts
 from ._terminal import rate, say, table
 
 
@@ -17,8 +18,10 @@ def show_rules(app: App) -> None:
     limiter, options = app.limiter, app.limiter.options
     if not limiter.enabled:
         say("The limiter is switched off: enabled=False.", "yellow")
+    why_not_live = reach_counts(limiter) if options["store"] is None else ""
     failure = store_failure(limiter, writing=True)
-    say(f"Store: {store_name(limiter)} ({'does not answer' if failure else 'answers'})")
+    state = "does not answer" if failure else "no server is running" if why_not_live else "answers"
+    say(f"Store: {store_name(limiter)} ({state})")
     policy = options["on_store_error"] or "the default"
     say(f"Namespace: {options['namespace']}; on_store_error: {policy}")
     proxies, header, platform = limiter.proxies

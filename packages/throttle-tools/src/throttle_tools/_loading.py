@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from click import ClickException, UsageError, option
 
-from throttle_core import Limiter, RequestInfo, Rule, make_limiter
+from throttle_core import Limiter, RequestInfo, Rule
 from throttle_core.views import Site, find_site
 
 from ._terminal import say
@@ -44,11 +44,10 @@ def load_app(reference: str) -> App:
         if site := find_site(found):
             site.routes()
             return App(site.limiter, site)
-        for added in getattr(found, "user_middleware", ()):
+        added = [getattr(each.cls, "__mro__", ()) for each in getattr(found, "user_middleware", ())]
+        if any(cls.__name__ == "ThrottleMiddleware" for classes in added for cls in classes):
             # Starlette's add_middleware() keeps the arguments, and makes nothing until a request.
-            if "ThrottleMiddleware" in [k.__name__ for k in getattr(added.cls, "__mro__", ())]:
-                options = dict(added.kwargs)
-                return App(make_limiter(options.pop("limiter", *added.args or [None]), options))  # type: ignore[arg-type]
+            found = found.build_middleware_stack()
         inner = [
             getattr(found, name, None) for name in ("limiter", "wsgi_app", "app", "application")
         ]
@@ -109,7 +108,8 @@ def load_counter(
 
 def copy_limiter(limiter: Limiter, **changes: Any) -> Limiter:
     """Return a limiter with these options changed, and no monitor: the command starts none."""
-    return Limiter(**{**limiter.options, "monitor": None, **changes})
+    store = limiter.store if limiter.options["store"] is None else limiter.options["store"]
+    return Limiter(**{**limiter.options, "store": store, "monitor": None, **changes})
 
 
 def _load(reference: str) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
+from math import ceil
 
 from click import ClickException
 
@@ -9,6 +10,7 @@ from throttle_core import (
     Decision,
     Limiter,
     MemoryStore,
+    Quota,
     RequestInfo,
     Rule,
 )
@@ -17,13 +19,21 @@ from throttle_core.views import preview
 from ._controlling import describe
 from ._loading import App, Client, copy_limiter
 from ._probing import ask, store_failure
+from ._servers import reach_counts, require_counts
 from ._terminal import rate, say, table
+
+_CALENDAR_PERIODS = ["minute", "hour", "day", "week", "month", "year"]
+_USUAL_PERIODS = [
+    *(f"{number}{unit}" for unit in "sm" for number in (1, 2, 3, 5, 10, 15, 20, 30)),
+    *(f"{number}h" for number in (1, 2, 3, 4, 6, 8, 12)),
+    *(f"{number}d" for number in (1, 2, 3, 7, 14, 28, 30, 31, 90, 365)),
+]
 
 
 def explain(app: App, request: RequestInfo) -> None:
     limiter = app.limiter
-    failure = store_failure(limiter)
-    if failure:
+    why_not_live = reach_counts(limiter)
+    if failure := store_failure(limiter):
         limiter = copy_limiter(limiter, store=MemoryStore())
     if (site := app.site) is None:
         decision, passed_over = ask(limiter, lambda: limiter.apeek(None, request)), list[str]()
@@ -36,19 +46,16 @@ def explain(app: App, request: RequestInfo) -> None:
     _show(decision, passed_over)
     if failure:
         raise ClickException(f"the store does not answer, so these are not live counts: {failure}")
-    if decision.quotas and isinstance(limiter.store, MemoryStore):
-        say("These are not live counts: a memory store keeps those in the app's process.", "yellow")
+    if decision.quotas and why_not_live:
+        say(f"These are not live counts: {why_not_live}.", "yellow")
 
 
 def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
     """Whether anything is counted for this client."""
     _need_live_store(limiter)
-    if callable(rule.limit) and isinstance(key, tuple):
-        raise ClickException(
-            f"rule {rule.name!r} computes its limit from the request: add --address if it counts "
-            "by address, or give module:attribute of a Rule with the same name and a fixed limit"
-        )
     limiter.enabled = True  # One that is switched off still holds counts.
+    if callable(rule.limit):
+        return _show_use(limiter, rule, key)
     # The period under way has its end stored, so any anchor will do for one that is computed.
     anchor = date.today() if callable(rule.anchor) else None
     asked = rule.on(key, 1 if callable(rule.cost) else None, anchor=anchor)
@@ -75,13 +82,42 @@ def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
 
 def reset(limiter: Limiter, rule: Rule, key: Client) -> None:
     _need_live_store(limiter)
-    cannot_be_shown = callable(rule.limit) and isinstance(key, tuple)
-    was_counted = cannot_be_shown or status(limiter, rule, key)
+    # A computed limit may have counted in a period that `status` does not try.
+    was_counted = status(limiter, rule, key) or callable(rule.limit)
     if not ask(limiter, lambda: limiter.areset(rule, key)):
         raise ClickException("the store did not confirm the reset")
     if was_counted:
         say()
         say("That is now reset. Running servers let the client in within a second.", "bold")
+
+
+def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
+    """For a limit that only a real request could tell. A store cannot list a client's counters."""
+    algorithm = limiter.find_algorithm(rule)
+    periods = [*_USUAL_PERIODS, f"{rule.period or 1}s"]
+    rates = [f"1/{each}" for each in (_CALENDAR_PERIODS if algorithm == "calendar" else periods)]
+    fixed = dict.fromkeys(["period", "burst", "anchor"]) | {"algorithm": algorithm, "cost": 1}
+    probe = rule.replace(limit=[*rates, "1 at once"], name=rule.name, **fixed)
+    # A limiter reads a bare key as an address only for a rule of its own.
+    own = [probe] if rule in limiter.rules else []
+    copy = copy_limiter(limiter, limit=None, period=None, controls=False, rules=own)
+    decision = ask(copy, lambda: copy.apeek(probe, key))
+    if decision.degraded:
+        raise ClickException("the store stopped answering")
+    say(f"Rule {rule.name!r} computes its limit from each request, so the limit is not known here.")
+    if until := max((quota.banned_until or 0 for quota in decision.quotas), default=0):
+        say(f"The client is banned for {ceil(until - limiter.clock()):,} s more.", "red")
+    if used := [quota for quota in decision.quotas if quota.used]:
+        rows = ([q.rule, _format_key(q), rate(q.used, q.period)] for q in used)
+        table(["Rule", "Key", "Used"], rows, text_columns=3)
+    else:
+        hint = " If it is an address, add --address." if isinstance(key, tuple) and not own else ""
+        say(f"Nothing is counted for this key, in any of the usual periods.{hint}", "yellow")
+    return bool(used or until)
+
+
+def _format_key(quota: Quota) -> str:
+    return quota.key if isinstance(quota.key, str) else ", ".join(quota.key)
 
 
 def _show(decision: Decision, passed_over: Sequence[str] = (), digest: str = "") -> None:
@@ -108,7 +144,7 @@ def _show(decision: Decision, passed_over: Sequence[str] = (), digest: str = "")
             (
                 [
                     q.rule,
-                    q.key if isinstance(q.key, str) else ", ".join(q.key),
+                    _format_key(q),
                     rate(q.limit, q.period),
                     q.remaining,
                     f"{q.reset:,} s" if q.period else f"{max(q.limit - q.remaining, 0)} held",
@@ -120,11 +156,6 @@ def _show(decision: Decision, passed_over: Sequence[str] = (), digest: str = "")
 
 
 def _need_live_store(limiter: Limiter) -> None:
-    if isinstance(limiter.store, MemoryStore):
-        raise ClickException(
-            "this limiter counts in the memory of the app's process, which is out of reach from "
-            "here: restart the app to forget its counts, or give it a SQLite or Redis store, or a "
-            "PostgreSQL one"
-        )
+    require_counts(limiter)
     if failure := store_failure(limiter):
         raise ClickException(f"the store does not answer: {failure}")

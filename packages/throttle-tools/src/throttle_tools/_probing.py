@@ -61,7 +61,8 @@ def _probe_keys(limiter: Limiter) -> list[str]:
 
 
 def store_name(limiter: Limiter) -> str:
-    given = limiter.options["store"]
+    if (given := limiter.options["store"]) is None:
+        return "the default, which the workers of one server share"
     return _without_password(given.strip() if isinstance(given, str) else repr(given))
 
 

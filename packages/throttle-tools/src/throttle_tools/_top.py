@@ -13,10 +13,11 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from throttle_core import Limiter, MemoryStore, StoreError
+from throttle_core import Limiter, StoreError
 
 from ._loading import App, load_app
 from ._probing import retry_while_connecting
+from ._servers import SERVER, reach_counts
 from ._terminal import build_table, console, counted, plain
 
 _REFRESH_EVERY = 2
@@ -36,11 +37,12 @@ _LINES_AROUND_ROWS = 7
 @click.option("--rule", metavar="NAME", help="Show only this rule.")
 @click.option("--refused", is_flag=True, help="Show only the clients that were refused.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every row.")
+@SERVER
 def top(app: str, since: str, rule: str | None, refused: bool, as_json: bool) -> None:
     """Show the busiest clients, and who is refused or banned.
 
     APP is your app or limiter, as module:attribute. The limiter needs monitor="top", from
-    throttle-monitor, and a shared store.
+    throttle-monitor.
     """
     try:
         import throttle_monitor
@@ -72,11 +74,8 @@ def _check_limiter(limiter: Limiter) -> None:
     faults = []
     if "top" not in names:
         faults.append('this limiter does not record its clients: give it monitor="top", and deploy')
-    if isinstance(limiter.store, MemoryStore):
-        faults.append(
-            "this limiter counts in the memory of the app's process, which is out of reach from "
-            "here: give it a SQLite, Redis or PostgreSQL store"
-        )
+    if reason := reach_counts(limiter):
+        faults.append(reason)
     if faults:
         raise click.ClickException("; also, ".join(faults))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations  # Or each request would evaluate those of its closure.
 
 import inspect
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +10,7 @@ from http.client import responses
 from typing import Any, Unpack
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from throttle_core import ConfigError, Limiter, LimiterOptions, MemoryStore, make_limiter
+from throttle_core import ConfigError, Limiter, LimiterOptions, make_limiter
 from throttle_core.serving import Keeper, LimiterHolder, read_signature
 
 from ._environ import EnvironRequest
@@ -48,13 +47,10 @@ class ThrottleMiddleware(LimiterHolder):
                 "start_response); for an ASGI app, import ThrottleMiddleware from throttle_asgi"
             )
         self.app = app
-        self.limiter = make_limiter(limiter, options)
+        self.limiter = make_limiter(limiter, options, app)
         self._may_add_any_header = not isinstance(self.limiter.options["headers"], str)
-        self._may_warn = isinstance(self.limiter.store, MemoryStore)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if self._may_warn and environ.get("wsgi.multiprocess"):
-            self._warn_of_workers()
         limiter = self.limiter
         outer = environ.get("throttle.decision")
         if outer is not None and environ.get("throttle.adapter") is self:
@@ -102,15 +98,6 @@ class ThrottleMiddleware(LimiterHolder):
             return keeper.hold(body)
         keeper.stop()
         return body  # Untouched, which keeps wsgi.file_wrapper working.
-
-    def _warn_of_workers(self) -> None:
-        self._may_warn = False
-        logging.getLogger("throttle").warning(
-            "This server runs several worker processes, and with the memory store each counts "
-            "alone: 4 workers allow 4 times the limit. To share one, use "
-            'store="sqlite:///limits.db" (throttle-sqlite, one host), store="redis://..." '
-            '(throttle-redis) or store="postgresql://..." (throttle-postgres).'
-        )
 
 
 class _WatchedBody:

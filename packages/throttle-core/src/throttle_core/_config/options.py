@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 
 from .._clients.key_functions import KeyFunction
 from .._http.headers import HeaderFunction
+from .._log import SecretUrl
 from .._matching.lists import IpObject, ListEntry
 from .._results.decision import Responder
 from .._results.observers import Observer
@@ -44,7 +45,8 @@ class LimiterOptions(TypedDict, total=False):
         forwarded_header: The one header in which trusted proxies name the client. The default is
             "X-Forwarded-For", or a recognised platform's own.
         ipv6_prefix: IPv6 clients are counted by this prefix. The default is 64.
-        store: A store, or its URL. The default is "memory://".
+        store: A store, or its URL. By default the workers of one server share their counts, and
+            any other process counts in its own memory.
         namespace: Limiters with the same store and namespace share counters. It has up to 64 ASCII
             characters, and the default is "throttle".
         on_store_error: While the store is down, "allow" fails open, "deny" fails closed, and
@@ -79,7 +81,7 @@ class LimiterOptions(TypedDict, total=False):
     trusted_proxies: int | str | Iterable[str | IpObject] | None
     forwarded_header: str | None
     ipv6_prefix: int
-    store: str | Store
+    store: str | Store | None
     namespace: str
     on_store_error: StoreErrorPolicy | None
     headers: HeaderStyle | HeaderFunction | Iterable[HeaderStyle | HeaderFunction] | None
@@ -110,7 +112,7 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
         "trusted_proxies": None,
         "forwarded_header": None,
         "ipv6_prefix": 64,
-        "store": "memory://",
+        "store": None,
         "namespace": "throttle",
         "on_store_error": None,
         "headers": "ratelimit",
@@ -126,4 +128,6 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
     for name, value in given.items():
         # A generator can be read only once, and `Limiter.options` must be able to make a copy.
         options[name] = list(value) if isinstance(value, Iterator) else value  # type: ignore[literal-required]
+    if isinstance(url := options["store"], str):
+        options["store"] = SecretUrl(url)
     return options

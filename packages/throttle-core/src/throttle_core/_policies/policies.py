@@ -150,7 +150,8 @@ class Policies:
             found = []
             if controls and (rates := controls.find_rates(rule, identity)):
                 found.append(charges.compile(rule, rates, 0))
-            if callable(rule.limit) and request is None:
+            # Only a real request can tell a computed limit, and a made-up one has no `raw`.
+            if callable(rule.limit) and not (request and request.raw):
                 prefixes += [self._keys.build_prefix(rule.name, who) for who in both]
             else:
                 # A computed limit may skip this request, though another of the client's was banned.

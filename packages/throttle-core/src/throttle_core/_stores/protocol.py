@@ -1,7 +1,7 @@
 """The protocol between the limiter and a store. It is frozen: later methods will be optional."""
 
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from .._counting.batch import Batch, Outcome
 
@@ -43,3 +43,14 @@ class Store(Protocol):
 
     async def aclose(self) -> None:
         """`close`, without blocking the event loop."""
+
+
+class DefaultStore(Store, Protocol):
+    """The store of a limiter that names none. It finds out by itself whom to share with."""
+
+    @property
+    def server(self) -> str | None:
+        """The address of the server whose workers share it. None while it is one process's."""
+
+    def name_after(self, limiter: Any, app: object) -> None:
+        """Learn which limiter it serves, and the app that this was made for, if any."""

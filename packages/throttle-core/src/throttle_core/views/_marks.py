@@ -157,7 +157,7 @@ def limits_on(view: object, owner: object = None, method: str = "") -> list[Plac
 def find_limit_left_out(view: object) -> PlacedLimit | None:
     """A limit that was put on this very function or its class too late to be served with it."""
     below, placed = getattr(view, _ABOVE, (None, None))
-    if view is not None and below is view:
+    if view is not None and below == view:
         return placed
     cls = getattr(view, "view_class", None) or getattr(view, "cls", None)
     present = [each.limit for each in limits_on(view)]

@@ -13,11 +13,10 @@ from .._config.rule import Rule
 from .._config.rule_set import Rules
 from .._errors import ConfigError
 from .._http.request import RequestInfo
-from .._limiter import Limiter
+from .._limiter import Limiter, name_store
 from .._locks import ProcessLock
 from .._log import log
 from .._plugins import ask_frameworks
-from .._stores.memory import MemoryStore
 from .._wrapping import make_limiter
 from ._limit import ViewLimit
 from ._marks import PlacedLimit, find_limit_left_out
@@ -35,11 +34,13 @@ class Site(ABC):
         limiter: The app's limiter.
         per_view: The limit for each route that has none of its own, if any.
         twins: For a named limit, its other mentions on the same route, such as a blueprint's.
-        may_warn_of_workers: Whether `note_server` has yet to see a request.
     """
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, Any], app: object = None) -> None:
         """Make the limiter from `options`: those of `Limiter`, or `limiter`; and `per_view`.
+
+        `app` helps the default store to tell the limiter from others in the server. A framework
+        that has only one app in a process passes its own name.
 
         Raises:
             ConfigError: An option cannot be used.
@@ -49,6 +50,8 @@ class Site(ABC):
         limiter, per_view = options.pop("limiter", None), options.pop("per_view", None)
         given = cast(LimiterOptions, options)
         self.limiter = Limiter(**given) if limiter is None else make_limiter(limiter, given)
+        if limiter is None:
+            name_store(self.limiter, app)
         self.per_view = None if per_view is None else ViewLimit([per_view], {})
         self._policies = self.limiter.engine.policies
         self._policies.rule_set.sites.add(self)
@@ -69,7 +72,6 @@ class Site(ABC):
         self._warnings: set[str] = set()
         hooks = (self.limiter.options[n] for n in ("key", "safelist", "blocklist", "on_decision"))
         self._has_callbacks = _has_app_callback([each for hook in hooks for each in several(hook)])
-        self.may_warn_of_workers = isinstance(self.limiter.store, MemoryStore)
 
     @abstractmethod
     def list_routes(self) -> Iterable[Route]:
@@ -154,18 +156,6 @@ class Site(ABC):
         if message not in self._warnings:
             self._warnings.add(message)
             log.warning("%s", message)
-
-    def note_server(self, raw: Mapping[str, Any]) -> None:
-        """Warn if this WSGI environ shows several workers, and the store is in memory."""
-        # Django's test client claims to be several processes.
-        if self.may_warn_of_workers and raw.get("SERVER_NAME") != "testserver":
-            self.may_warn_of_workers = False
-            if raw.get("wsgi.multiprocess"):
-                self.warn(
-                    "This server has several worker processes, and each counts alone in its own "
-                    'memory. Give them a store to share: "redis://...", "postgresql://..." or '
-                    '"sqlite:///limits.db".'
-                )
 
     def _register(self, placed: PlacedLimit, is_listed: bool) -> tuple[Rule, ...]:
         for rule, template in zip(placed.rules, placed.limit.templates, strict=True):

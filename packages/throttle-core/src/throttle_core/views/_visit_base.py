@@ -158,8 +158,6 @@ class VisitBase(ABC):
         if decision is not outer and decision.info and (raw := decision.info.raw) is not None:
             # A middleware further in finds the decision here, and joins it.
             raw[DECISION_KEY], raw[_OWNER_KEY] = decision, self.site
-            if self.site.may_warn_of_workers:
-                self.site.note_server(raw)
         if self._keeper is not None:  # It kept the view's decision, which has joined this one.
             self._keeper.move_to(decision)
         elif self.loop is not None or self._threads is not None:
