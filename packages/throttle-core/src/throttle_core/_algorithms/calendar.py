@@ -27,6 +27,12 @@ class CalendarWindow(FixedWindow):
     # Or a server whose clock is behind would find the key gone, and grant the same period again.
     grace = 60_000
 
+    @property
+    def lead(self) -> int:
+        # A day may have 25 hours, and a month 31 days where its period says 30.
+        period = self.change.period
+        return super().lead - (period // 20 if period > 3_600_000 else 0)
+
     def end_of_new_window(self) -> int:
         if self.change.ends is None:
             raise ValueError(f"a change of kind {self.change.kind!r} needs `ends`")

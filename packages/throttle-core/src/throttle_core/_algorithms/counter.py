@@ -9,6 +9,10 @@ Admitted = tuple[bytes, int, int, int]
 """What `stored` gives, and then what `read_standing` gives."""
 
 
+USUAL_SKEW = 1000
+"""How far apart the clocks of servers, or two threads' readings of one clock, may well be."""
+
+
 class Counter(ABC):
     """One client's count under one rate: a stored state, brought up to `now`.
 
@@ -34,7 +38,7 @@ class Counter(ABC):
     def admit(cls, change: Change, state: bytes | None, now: int) -> Admitted | None:
         """Spend a change that is alone in its batch, in one step. None if it does not fit."""
         counter = cls(change, state, now)
-        if counter.refuses():
+        if counter.refuses() or counter.lead > USUAL_SKEW:
             return None
         counter.spend(change.amount)
         return *counter.stored(), *counter.read_standing()
@@ -55,6 +59,15 @@ class Counter(ABC):
     @abstractmethod
     def stamp(self) -> int:
         """Where a charge made now is kept, for its settlement to quote."""
+
+    @property
+    def lead(self) -> int:
+        """How far the clock that wrote the state is ahead of `now`, as after a step back."""
+        return self.stamp - self.now
+
+    @abstractmethod
+    def move_back(self, milliseconds: int) -> None:
+        """Make it as if everything had happened this much earlier."""
 
     @abstractmethod
     def spend(self, units: int) -> None: ...

@@ -35,6 +35,13 @@ class FixedWindow(Counter):
     def stamp(self) -> int:
         return self._end
 
+    @property
+    def lead(self) -> int:
+        return self._end - self.now - self.change.period
+
+    def move_back(self, milliseconds: int) -> None:
+        self._end -= milliseconds
+
     def spend(self, units: int) -> None:
         self.used += units
 

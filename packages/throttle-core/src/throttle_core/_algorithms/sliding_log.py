@@ -37,6 +37,9 @@ class SlidingLog(Counter):
     def stamp(self) -> int:
         return max(self.now, self._times[-1]) if self._times else self.now
 
+    def move_back(self, milliseconds: int) -> None:
+        self._times = [time - milliseconds for time in self._times]
+
     def spend(self, units: int) -> None:
         self._add(self.stamp, units)
 

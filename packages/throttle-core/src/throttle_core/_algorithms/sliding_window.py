@@ -68,14 +68,17 @@ class SlidingWindow(Counter):
         start, current, previous, used = read_window(state, period, now)
         if not used:
             start, previous = max(now, start), 0
-        if (remaining := change.capacity - used - amount) > 0:
+        if (remaining := change.capacity - used - amount) > 0 and start <= now:
             state = _written(start, period, current + amount, previous)
-            return state, start + 2 * period - max(now, start), remaining, start + period
+            return state, start + 2 * period - now, remaining, start + period
         return super().admit(change, state, now)
 
     @property
     def stamp(self) -> int:
         return self._start
+
+    def move_back(self, milliseconds: int) -> None:
+        self._start -= milliseconds
 
     def spend(self, units: int) -> None:
         self._current += units

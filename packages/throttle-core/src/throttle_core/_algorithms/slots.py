@@ -32,6 +32,11 @@ class Slots(Counter):
         """A renewal by a clock that is behind must not shorten a lease."""
         return max(self.now + self.change.period, self.change.window)
 
+    lead = 0  # A slot is released by its expiry, which therefore must not move.
+
+    def move_back(self, milliseconds: int) -> None:
+        pass
+
     def spend(self, units: int) -> None:
         self._held[self.stamp] = self._held.get(self.stamp, 0) + units
         self.used += units

@@ -50,6 +50,10 @@ class TokenBucket(Counter):
     def stamp(self) -> int:
         return self._refilled_at
 
+    def move_back(self, milliseconds: int) -> None:
+        self._refilled_at -= milliseconds
+        self._expiry -= milliseconds
+
     def spend(self, units: int) -> None:
         self.used = bounded(self.used + units)
         self._expiry = self._refilled_at + min(self._time_to_gain(self.used), _LONGEST_DEBT)

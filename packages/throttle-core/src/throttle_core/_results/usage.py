@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .._algorithms.ban import Ban, Strikes
-from .._algorithms.counter import Counter
+from .._algorithms.counter import USUAL_SKEW, Counter
 from .._algorithms.sliding_log import Seed
 
 Counters = Sequence[Counter | Ban | Strikes | Seed]
@@ -20,6 +20,8 @@ class Usage:
         self.remaining, resets_at = counter.read_standing()
         if (refuses := refused and counter.refuses()) and not self.never_fits:
             resets_at = counter.admits_at()
+        if (lead := counter.lead) > USUAL_SKEW:
+            resets_at -= lead
         if ban is not None and ban.change.rule == change.rule:
             waits_for_units = change.amount and (
                 refuses or not (self.remaining or change.max_delay)

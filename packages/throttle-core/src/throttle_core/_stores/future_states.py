@@ -1,38 +1,37 @@
 """Ends the lock-out that follows when the clock steps back.
 
-A state that was written before the step counts as brand new until the clock catches up. Redis drops
-it once nobody has written it for its time to live. A store that goes by `now` cannot tell, so this
-measures the same time from the first refusal.
+A state that was written before the step counts as brand new until the clock catches up. So a
+process takes such a state as written when it first refused by it. It changes the stored state only
+once the client has waited that out, since a server whose clock is merely ahead may be using it.
 """
 
-from .._algorithms.counter import Counter
-from .._algorithms.states import expiry_of
+from .._algorithms.counter import USUAL_SKEW, Counter
 from .._counting.advance import DetailedOutcome
+from .._counting.batch import Change
 
 _MAX_KEYS = 100_000
 
 
 class FutureStates:
     def __init__(self) -> None:
-        self._first_seen: dict[str, tuple[bytes, int]] = {}
+        self._leads: dict[str, tuple[int, int]] = {}
+        """For each key, the hash of its state and the lead that it had when it was first seen."""
 
-    def find_overdue(self, refusal: DetailedOutcome) -> list[str]:
-        """The keys whose states refuse only because they have outlived their time."""
-        now, keys = refusal.batch.now, []
+    def find_swaps(self, refusal: DetailedOutcome) -> dict[str, Change]:
+        """For each state from the future that refuses, the swap that would bring it back."""
+        swaps = {}
         for key, state, counter in zip(
             refusal.batch.keys, refusal.before, refusal.counters, strict=True
         ):
             if not (state and isinstance(counter, Counter) and counter.used and counter.refuses()):
                 continue
-            _, time_to_live = counter.stored()
-            if expiry_of(state) <= now + time_to_live:
-                continue
-            earlier, since = self._first_seen.get(key, (None, now))
-            if earlier != state or now < since:  # Changed: a caller whose clock is ahead keeps it.
-                if len(self._first_seen) >= _MAX_KEYS:
-                    self._first_seen.clear()
-                self._first_seen[key] = state, now
-            elif now - since >= time_to_live:
-                self._first_seen.pop(key, None)
-                keys.append(key)
-        return keys
+            seen, lead = self._leads.get(key, (None, 0))
+            if (lead := max(counter.lead, lead if seen == hash(state) else 0)) > USUAL_SKEW:
+                if len(self._leads) >= _MAX_KEYS:
+                    self._leads.clear()
+                self._leads[key] = hash(state), lead
+                moved = type(counter)(counter.change, state, counter.now)
+                moved.move_back(lead)
+                new, time_to_live = moved.stored()
+                swaps[key] = Change("swap", "", max(time_to_live, 1), swap=(state, new))
+        return swaps

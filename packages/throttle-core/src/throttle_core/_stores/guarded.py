@@ -70,7 +70,7 @@ class GuardedStore:
         return outcome
 
     def recover(self, outcome: DetailedOutcome) -> Steps[DetailedOutcome]:
-        """Send the unsent releases, and delete states that a clock wrote before it stepped back.
+        """Send the unsent releases, and mend the states that a clock wrote before it stepped back.
 
         Either may be why a batch was refused, so a refused batch is then tried again.
         """
@@ -81,9 +81,16 @@ class GuardedStore:
             if any(each.change.at_once for each in outcome.find_charged().values()):
                 self.unsent.append(lambda _: self.amend(outcome.undo()))
             raise
-        if not outcome.admitted and (overdue := self._future_states.find_overdue(outcome)):
+        if not outcome.admitted and (swaps := self._future_states.find_swaps(outcome)):
+            states = dict(zip(outcome.batch.keys, outcome.before, strict=True))
+            states.update((key, each.swap[1]) for key, each in swaps.items() if each.swap)
+            if not (as_if := advance(outcome.batch, [*states.values()])).admitted:
+                return as_if
+            for key, swap in swaps.items():
+                yield from self.amend(Batch([key], [swap], now))
+            if outcome.writes:  # The refusal has started a ban, and was a mistake.
+                yield from self.delete([key for key, _, _ in outcome.writes], now)
             has_changed = True
-            yield from self.delete(overdue, now)
         if outcome.admitted or not has_changed:
             return outcome
         return (yield from self.amend(outcome.batch)) or outcome
