@@ -370,3 +370,12 @@ def test_a_mistake_names_its_cause_and_changes_nothing(clock, call, said):
     with pytest.raises(ConfigError, match=said):
         call(site.controls)
     assert site.controls.list() == []
+
+
+@pytest.mark.parametrize("show_key", [True, False])
+def test_an_override_shows_its_key_only_under_show_key(make_site, show_key):
+    site = make_site(limit="1/hour", controls=True)
+    rule = Rule("1/hour", name="plan", show_key=show_key)
+    site.limiter.controls.override(rule, "9/hour", key=("acme", 7), duration="1h")
+    (control,) = site.limiter.controls.list()
+    assert control.target == f"plan for key {'acme, 7' if show_key else control.key}"

@@ -152,3 +152,15 @@ def test_only_a_request_that_was_let_in_can_be_joined():
         limiter.hit(EXPORTS, "ann", within=limiter.hit(EXPORTS, "ann", cost=3))
     with pytest.raises(ConfigError, match="within='ann': pass what"):
         limiter.hit(EXPORTS, "ann", within="ann")
+
+
+def test_a_requests_decision_says_what_its_headers_do(make_site):
+    site, seen = make_site(limit="9/minute"), []
+
+    def view(decision):
+        site.limiter.hit(EXPORTS, within=decision)
+        seen.append((decision.rule, (decision.limit, decision.remaining, decision.reset)))
+        return 200
+
+    site.view = view
+    assert [("exports", site.get().figures)] == seen == [("exports", (2, 1, 60))]

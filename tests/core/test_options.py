@@ -15,6 +15,7 @@ from throttle_core import (
     Rule,
     everyone,
     header,
+    wrap,
 )
 
 
@@ -176,3 +177,18 @@ def test_a_decision_is_read_only_and_needs_no_clock():
     assert limiter.finish(decision, 200) == decision.headers
     with pytest.raises(AttributeError):
         decision.allowed = False
+
+
+@pytest.mark.parametrize("url", ["redis://:hunter2@cache", "postgresql://db/app?password=hunter2"])
+def test_no_repr_or_error_shows_a_password(url):
+    limiter = Limiter(store=url)
+    assert (limiter.options["store"], "hunter2" in repr(limiter.options)) == (url, False)
+    for mistake in {"limiter": url}, {"limit": "1/hour", "namespace": url + "{"}:
+        with pytest.raises(ConfigError) as raised:
+            wrap(print, **mistake)
+        assert "hunter2" not in str(raised.value)
+
+
+def test_an_option_cannot_be_set_later_to_no_effect():
+    with pytest.raises(AttributeError, match="pass limit="):
+        Limiter().limit = "1/hour"

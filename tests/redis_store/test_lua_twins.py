@@ -69,6 +69,20 @@ def test_any_history(agrees, suffix, limit, burst, period, data):
 
 
 @settings(phases=[Phase.generate])
+@given(limit=sizes(10**12), period=sizes(LONGEST), data=st.data())
+def test_a_log_starts_from_a_window_alike(agrees, limit, period, data):
+    agrees.start_afresh()
+    now, waits = START, st.integers(-2, 3) | st.integers(-period // 4, period)
+    for _ in range(3):
+        now += data.draw(waits)
+        agrees([Change("spend", "rule", period, limit, data.draw(sizes(limit)))], now)
+    for _ in range(3):
+        now += data.draw(waits)
+        spend = Change("spend-log", "rule", period, 2 * limit, data.draw(sizes(limit)))
+        agrees([Change("seed", "rule", period), spend], now)
+
+
+@settings(phases=[Phase.generate])
 @given(limit=sizes(1000), lease=sizes(LONGEST), data=st.data())
 def test_any_history_of_places(agrees, limit, lease, data):
     agrees.start_afresh()

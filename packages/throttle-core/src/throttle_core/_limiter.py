@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ._clients.proxies import Proxies
 from ._config import checks
@@ -56,6 +56,14 @@ class Limiter:
         name_store(self, None)
         # Last, since a monitor is given the limiter.
         self.engine.observers += open_monitors(self._options["monitor"], self)
+
+    if not TYPE_CHECKING:  # Or a type checker would allow any attribute to be set.
+
+        def __setattr__(self, name: str, value: object) -> None:
+            is_made = "controls" in vars(self)
+            if is_made and name in self._options and name not in ("enabled", "clock"):
+                raise AttributeError(f"Limiter.{name} cannot change: pass {name}= when you make it")
+            super().__setattr__(name, value)
 
     @property
     def enabled(self) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from .._clients.addresses import network_text, parse_address, parse_network
-from .._clients.keys import NAMED_PEER, Key, identity_of_key, is_custom, is_empty
+from .._clients.keys import NAMED_PEER, Key, identity_of_key, is_custom, is_empty, show_identity
 from .._config.checks import several
 from .._config.rates import Duration, bare_number, parse_duration, parse_rates
 from .._config.rule import Rule
 from .._config.rule_set import Asked
 from .._engine import Engine
 from .._errors import ConfigError, bad_option
+from .._http.request import RequestInfo
 from .._matching.lists import IpObject
 from .._stores.steps import Steps, arun, run
 from .active import name_of
@@ -19,6 +20,7 @@ from .replica import ControlsReplica
 
 Address = str | IpObject | None
 Rates = str | int | Sequence[str]
+_LONGEST_SHOWN_KEY = 200
 _Controls = list[Control]
 
 
@@ -168,6 +170,9 @@ class Controls:
                 if is_custom(identity) or identity[0] == NAMED_PEER
                 else {"address": _network(name)}
             )
+            # A request's key may have fallen back to the limiter's, which may be a secret.
+            if rule.show_key and "key" in target and not isinstance(key, RequestInfo):
+                target["shown_key"] = show_identity(identity, True)[:_LONGEST_SHOWN_KEY]
         return self._add("override", target, duration, now)
 
     def _add(

@@ -18,7 +18,7 @@ from .._errors import ConfigError
 
 MAX_CONTROLS = 1000
 _LONGEST_TEXT = 4_000_000
-_TEXTS = ("kind", "address", "key", "rule", "limit")
+_TEXTS = ("kind", "address", "key", "rule", "limit", "shown_key")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Control:
         key: A digest of the key that it applies to, if any.
         rule: For an override, the name of the rule.
         limit: For an override, the rates that apply instead of the rule's own.
+        shown_key: For an override of a rule that has `show_key=True`, the key itself.
     """
 
     kind: str
@@ -40,6 +41,7 @@ class Control:
     key: str = field(default="", repr=False)
     rule: str = ""
     limit: str = ""
+    shown_key: str = ""
 
     @cached_property
     def id(self) -> str:
@@ -50,7 +52,7 @@ class Control:
     @property
     def target(self) -> str:
         """The rule and the client that it applies to, in words."""
-        client = self.address or (self.key and f"key {self.key}")
+        client = self.address or (self.key and f"key {self.shown_key or self.key}")
         return " for ".join(filter(None, [self.rule, client]))
 
     @cached_property

@@ -19,6 +19,7 @@ class Decision(ABC):
 
     A decision is true exactly when it is `allowed`, so write `if limiter.hit(rule, key):`. Only a
     limiter makes one, and it is read-only. Its figures are None where nothing was counted.
+    Those of a request's decision take in the view's limits that have joined it, as the headers do.
     """
 
     __slots__ = ()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .._algorithms.counter import Counter
 from .._controls.document import Control
+from .._counting.advance import DetailedOutcome
 from .._errors import ConfigError, bad_option
 from .._http.headers import HeaderStyles
 from .._http.request import Request, RequestInfo, build_request
@@ -128,7 +129,10 @@ class LazyDecision(Decision):
     @property
     def headers(self) -> HeaderPairs:
         styles = self.renderer.styles
-        headers = _render_headers(self.call, styles)
+        if self.allowed and (outcome := self._find_standing()):
+            headers = styles.render(outcome, False)
+        else:
+            headers = _render_headers(self.call, styles)
         if not styles.functions:
             return headers
         # A refusal that ends a request speaks for all of that request's calls.
@@ -170,8 +174,20 @@ class LazyDecision(Decision):
         info = self.info and RequestInfo(self.info.method, self.info.path, self.call.client.ip)
         return type(self)(self.call, self.ledger, info, self.renderer)
 
+    def _find_standing(self) -> DetailedOutcome | None:
+        """A request's own decision speaks for the calls that joined it, as the headers do."""
+        call, ledger = self.call, self.ledger
+        if (
+            call.allowed
+            and ledger is not None
+            and ledger.calls[0] is call
+            and len(ledger.calls) > 1
+        ):
+            return ledger.find_standing(None)
+        return call.whole_request or call.outcome
+
     def _find_tightest(self) -> Usage | None:
-        if (outcome := self.call.whole_request or self.call.outcome) is None:
+        if (outcome := self._find_standing()) is None:
             return None
         usage = find_tightest(outcome.counters, not self.allowed)
         return None if usage.change.dry_run else usage

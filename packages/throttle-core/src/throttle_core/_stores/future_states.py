@@ -26,7 +26,9 @@ class FutureStates:
             if not (state and isinstance(counter, Counter) and counter.used and counter.refuses()):
                 continue
             seen, lead = self._leads.get(key, (None, 0))
-            if (lead := max(counter.lead, lead if seen == hash(state) else 0)) > USUAL_SKEW:
+            # Only after a short step can the clock catch up before the client's wait is over.
+            holds = seen == hash(state) and (counter.lead > 0 or lead < counter.change.period)
+            if (lead := max(counter.lead, lead if holds else 0)) > USUAL_SKEW:
                 if len(self._leads) >= _MAX_KEYS:
                     self._leads.clear()
                 self._leads[key] = hash(state), lead
