@@ -13,10 +13,10 @@ limiter = Limiter(limit="1/hour")
 inside, forked = threading.Event(), threading.Event()
 
 class Stalling(list):
-    def __getitem__(self, index):
+    def __iter__(self):
         inside.set()
         forked.wait()
-        return super().__getitem__(index)
+        return super().__iter__()
 
 batch = Batch(["key"], Stalling([Change("spend", "rule", 1000, 1, 1)]), 0)
 threading.Thread(target=limiter.store.apply, args=[batch]).start()

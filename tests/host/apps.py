@@ -52,10 +52,10 @@ def signal_in_the_middle_of_a_call(name):
     due = [signal.Signals[name]]
 
     class Signalling(list):
-        def __getitem__(self, index):
+        def __iter__(self):
             if due:
                 os.kill(os.getpid(), due.pop())
-            return super().__getitem__(index)
+            return super().__iter__()
 
     limiter.store.apply(Batch(["key"], Signalling([Change("spend", "rule", 1000, 1, 1)]), 0))
     return ""

@@ -100,7 +100,7 @@ def advance(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutcome:
         The `Outcome`. The store makes its `writes`, and hands it back as it is.
     """
     if len(states) == 1:
-        change = batch.changes[0]
+        (change,) = batch.changes
         admit = _SPENDERS.get(change.kind) if change.amount and not change.dry_run else None
         if admit and (admitted := admit(change, states[0], batch.now)):
             state, time_to_live, remaining, resets_at = admitted

@@ -4,7 +4,6 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from .._algorithms.sliding_window import SlidingWindow
 from .._counting.batch import Batch, Change
@@ -44,9 +43,6 @@ class _SlowToRead(list[Change]):
 class FailsWhenRead(list[Change]):
     def __iter__(self) -> Iterator[Change]:
         raise StoreError("a failure that the conformance suite made")
-
-    def __getitem__(self, index: object) -> Any:
-        return iter(self)
 
 
 def assert_store_error(name: str, call: Callable[[], object]) -> None:
