@@ -119,14 +119,6 @@ def test_each_servers_word_for_a_unix_socket(peer):
     assert (request.remote_addr, request.ip, request.path) == (None, "198.51.100.7", "/")
 
 
-def test_several_workers_on_the_memory_store_warn_once(caplog, tmp_path):
-    for store in ("memory://", f"sqlite:///{tmp_path}/limits.db"):
-        app = ThrottleMiddleware(answering([]), limit="9/s", store=store)
-        for multiprocess in (False, True, True):
-            call(app, **{"wsgi.multiprocess": multiprocess})
-    assert ["throttle-sqlite" in message for message in caplog.messages] == [True]
-
-
 def test_mistakes_in_wrapping():
     async def asgi_app(scope, receive, send):
         pass

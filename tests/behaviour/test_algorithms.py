@@ -2,7 +2,7 @@
 
 import pytest
 
-from throttle_core import Rule
+from throttle_core import Limiter, Rule
 
 from ..support.sites import CLIENT
 from ..support.stores import FlakyStore
@@ -87,8 +87,10 @@ def test_a_dry_run_only_reports(make_site, algorithm):
 @each_algorithm
 def test_a_clock_that_is_behind_gains_nothing(make_site, clock, algorithm):
     site = make_site(limit="3/minute", algorithm=algorithm)
-    times = [clock() + 1, clock() - 30] * 5
-    assert sum(bool(site.call("hit", "default", CLIENT, now=now)) for now in times) == 3
+    behind = Limiter(**{**site.limiter.options, "store": site.limiter.store})
+    callers = [(site.limiter, clock() + 1), (behind, clock() - 30)] * 5
+    assert sum(bool(each.hit("default", CLIENT, now=now)) for each, now in callers) == 3
+    behind.close()
 
 
 @each_algorithm

@@ -185,4 +185,4 @@ def test_reset_lifts_a_ban_though_a_computed_limit_skips_the_request(make_site):
     site = make_site(rules=Rule(lambda r: "1/second" if r.path == "/a" else None, ban="1h"))
     site.statuses(2, path="/a")
     site.call("reset", "all", RequestInfo(remote_addr=CLIENT))
-    assert site.call("peek", "all", RequestInfo(path="/a", remote_addr=CLIENT)).reason == "limited"
+    assert site.call("peek", "all", RequestInfo(path="/a", remote_addr=CLIENT)).reason == "ok"

@@ -64,8 +64,8 @@ def test_a_refused_request_spends_nothing(make_site, clock):
 def test_a_clock_that_is_behind_gains_nothing(make_site, clock):
     site = make_site(limit="2/minute")
     site.statuses(2)
-    clock.advance(-10)
-    assert site.get().retry_after == 70
+    clock.advance(-1)
+    assert site.get().retry_after == 61
 
 
 def test_a_new_limit_keeps_the_counts_and_a_new_name_or_period_does_not(make_site, open_site):

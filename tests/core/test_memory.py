@@ -138,7 +138,7 @@ def test_a_large_store_is_exact_until_it_is_full_and_then_drops_the_oldest(caplo
 
 
 def test_a_large_store_gives_its_memory_back_over_a_few_requests():
-    limiter = Limiter()
+    limiter = Limiter(store="memory://")
     with traced() as held:
         for number in range(20_000):
             limiter.hit(RULE, number, now=0)

@@ -46,7 +46,7 @@ def make_rules(specs):
 
 class Run:
     def __init__(self, rules):
-        self.limiter = Limiter(rules=rules, headers=["ratelimit", "draft-10"])
+        self.limiter = Limiter(rules=rules, store="memory://", headers=["ratelimit", "draft-10"])
         self.now = 0
 
     def decide(self, cost):

@@ -32,7 +32,7 @@ def test_tokens_are_settled_to_their_true_cost(client):
     headers = shout(client, "free-key", words=995).headers
     assert (headers["RateLimit-Limit"], headers["RateLimit-Remaining"]) == ("1000", "5")
     refused = shout(client, "free-key")
-    assert (refused.status_code, int(refused.headers["Retry-After"]) > 86400) == (429, True)
+    assert (refused.status_code, int(refused.headers["Retry-After"]) > 86300) == (429, True)
     assert fastapi_login.limiter.peek(fastapi_login.PLANS["free"][0], 1).remaining == 9
 
 

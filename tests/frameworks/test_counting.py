@@ -138,7 +138,7 @@ def test_a_view_that_raises_counts_as_500(make_app):
     app = make_app()
     app.add("/", app.limit("1/hour", count_if=lambda status: status < 500), run=lambda _: 1 / 0)
     assert [(reply.status, reply.figures) for reply in (app.get(), app.get())] == [
-        (500, (1, 1, 3600))
+        (500, (1, 1, 0))
     ] * 2
 
 

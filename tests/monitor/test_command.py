@@ -136,7 +136,7 @@ def test_on_a_terminal_it_refreshes_through_an_outage_until_ctrl_c(
     [
         ({"monitor": None}, ['give it monitor="top"']),
         ({"monitor": "prometheus"}, ['give it monitor="top"']),
-        ({"store": "memory://"}, ["give it a SQLite, Redis or PostgreSQL store"]),
+        ({"store": "memory://"}, ["leave store= out"]),
         ({"monitor": None, "store": "memory://"}, ['monitor="top"', "SQLite"]),
     ],
 )

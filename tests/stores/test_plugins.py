@@ -83,7 +83,7 @@ def test_a_plugin_that_gives_half_a_store(install):
 
 def test_memory_loads_no_plugin_and_the_core_no_asyncio():
     code = (
-        "import sys, throttle_core.testing as t, throttle_core as c; c.Limiter(limit='1/s');"
+        "import sys, throttle_core.testing as t, throttle_core as c; c.Limiter(store='memory://');"
         "t.FakeClock(); print(*{name.split('.')[0] for name in sys.modules})"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

@@ -13,7 +13,7 @@ import pytest
 from throttle_core import ConfigError, Limiter, Rule, StoreError
 from throttle_sqlite import SQLiteStore
 
-RULE = Rule("100/hour", name="rule")
+RULE = Rule("100/hour", name="rule", algorithm="sliding-window")
 WORKER = """
 import sys
 from throttle_core import Limiter, Rule

@@ -74,7 +74,8 @@ def test_a_mistake_is_one_line_and_changes_nothing(throttle, site, arguments, sa
     ("options", "said"),
     [
         ('store="sqlite:///limits.db"', "give it controls=True"),
-        ("controls=True", "give it a SQLite or Redis store"),
+        ("controls=True", "no running server has used this limiter"),
+        ('controls=True, store="memory://"', "leave store= out"),
         ('controls=True, store="sqlite:///no/such/folder.db"', "the store does not answer"),
     ],
 )

@@ -150,9 +150,9 @@ def test_a_sqlite_database(configure, tmp_path, spell):
         (DB, {"ENGINE": SQLITE, "NAME": "file:a?mode=memory&cache=shared"}),
     ],
 )
-def test_a_backend_that_is_not_shared_gives_memory(configure, store, backend):
+def test_a_backend_that_is_not_shared_gives_the_default_store(configure, store, backend):
     configure(store, **backend)
-    assert (type(get_limiter().store), find_errors()) == (MemoryStore, [])
+    assert (get_limiter().options["store"], find_errors()) == (None, [])
 
 
 SHARDED = {"CLIENT_CLASS": "django_redis.client.ShardClient"}
