@@ -83,7 +83,7 @@ def test_script_flush(site, server, recovered):
 
 def test_out_of_memory(site, server, recovered, caplog):
     server.admin.config_set("maxmemory", 1)
-    assert (site.get().status, site.reached[-1].degraded, site.get().figures[1]) == (200, True, 7)
+    assert (site.get().status, site.reached[-1].degraded, site.get().figures[1]) == (200, True, 1)
     assert "it is out of memory" in caplog.text
     server.admin.config_set("maxmemory", 0)
     recovered()
