@@ -7,7 +7,8 @@ import pytest
 from throttle_core import Limiter
 from throttle_outbound import Pacer
 
-from .helpers import call, refusal
+from ..support.redis_servers import RedisServer
+from .helpers import call, is_free, refusal
 
 
 @pytest.fixture(params=["store", "limiter"])
@@ -21,6 +22,46 @@ def make_worker(request, clock):
         return pacer
 
     return make
+
+
+def test_a_pause_that_a_worker_has_seen_outlasts_redis(make_worker, clock):
+    with RedisServer() as redis:
+        here, there = (make_worker("20/second; 4 at once", redis.url + "?timeout=10") for _ in "12")
+        assert there.pause(600)
+        assert refusal(here).retry_after == 600
+        redis.kill()
+        clock.advance(10)
+        assert [is_free(here) for _ in range(20)] == [False] * 20
+        assert refusal(here).retry_after == 590
+        start = clock()
+        with here.acquire() as decision:
+            assert (clock() - start, decision.degraded) == (590, True)
+        here.limiter.close()
+        there.limiter.close()
+
+
+def test_so_it_does_for_a_task_and_for_any_cost(make_worker, store, clock):
+    here, there = make_worker("20/second", store), make_worker("20/second", store)
+    there.pause(600)
+    assert asyncio.run(call(here, timeout=0))[0] == "banned"
+    store.fail()
+    clock.advance(10)
+    for cost in 0, 1, 20:
+        assert asyncio.run(call(here, cost=cost, timeout=589))[0] == "banned"
+
+
+def test_so_does_a_rate_that_a_worker_has_seen_used_up(make_worker, store, clock):
+    here, there = make_worker("1/hour", store), make_worker("1/hour", store)
+    assert [is_free(there), is_free(here)] == [True, False]
+    store.fail()
+    clock.advance(10)
+    assert refusal(here).retry_after == 3590
+
+
+def test_calls_are_still_paced(make_worker, store):
+    pacer = make_worker("1/hour", store)
+    store.fail()
+    assert [is_free(pacer), is_free(pacer)] == [True, False]
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -39,20 +39,23 @@ class Pacer:
             name: Names the counters of the rates, and the pause. Rates need it.
             limiter: The limiter to count with. Give this or `store`.
             store: The store that the workers share, or its URL. "memory://" counts in this process
-                alone. While the store is down, each process is paced separately.
+                alone. While a store is down, each process is paced separately, unless
+                `on_store_error` says otherwise.
             **rule_options: Arguments of `Rule` for the rates, such as `burst` or `lease`.
 
         Raises:
             ConfigError: An argument cannot be used. The message names the fix.
         """
-        self._rules = PacerRules(rates_or_rules, name, rule_options)
+        # A limiter's rates fail open by default, which would let every waiting call out at once.
+        choice = limiter.options["on_store_error"] if isinstance(limiter, Limiter) else None
+        self._rules = PacerRules(rates_or_rules, name, rule_options, choice or "local")
         if limiter is None:
             if store is None:
                 raise ConfigError(
                     "a Pacer needs store= or limiter=: give every worker the same store, like "
                     'store="redis://cache/0", or pass store="memory://" to pace one process alone'
                 )
-            limiter = Limiter(store=store, algorithm="sliding-log", on_store_error="local")
+            limiter = Limiter(store=store, on_store_error="local")
         elif not isinstance(limiter, Limiter):
             raise ConfigError("limiter= takes a Limiter; pass a store or its URL as store=")
         elif store is not None:

@@ -50,7 +50,9 @@ class PacerRules:
         largest_cost: The most that one call can ever spend.
     """
 
-    def __init__(self, given: Sequence[Any], name: str | None, options: RuleOptions) -> None:
+    def __init__(
+        self, given: Sequence[Any], name: str | None, options: RuleOptions, on_store_error: str
+    ) -> None:
         if "timeout" in options:
             raise ConfigError("a Pacer has no timeout=: give it to acquire(), or to the transport")
         rules = [each for each in given if isinstance(each, Rule)]
@@ -67,7 +69,7 @@ class PacerRules:
         self._slots: list[Rule] = []
         for rule, cost in own_costs:
             _check(rule)
-            self._split(rule, cost)
+            self._split(rule.replace(on_store_error=rule.on_store_error or on_store_error), cost)
         names = [rule.name for rule, _ in own_costs]
         if len(set(names)) < len(names):
             raise ConfigError("two of a Pacer's rules have one name: give each its own name=")
@@ -78,7 +80,7 @@ class PacerRules:
             name=f"{self.name}:pause",
             cost=0,
             ban="1s",
-            algorithm="sliding-log",
+            algorithm="sliding-window",
             on_store_error="local",
         )
         enforced = [rule for rule in self._rates if not rule.dry_run]
