@@ -18,6 +18,7 @@ NOT_IN_THE_TABLE = (
     "throttle-",
     "pluggy",
     "lmdb",
+    "anyio",
     "click",
     "rich",
     "pytest",

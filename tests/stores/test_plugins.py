@@ -101,3 +101,9 @@ def test_wrap_picks_the_adapter():
         assert isinstance(wrap(app, limiter), throttle_asgi.ThrottleMiddleware)
     with pytest.raises(ConfigError, match="install throttle-wsgi for a WSGI app"):
         wrap("app:app", limiter)
+
+
+def test_no_frameworks_plugin_breaks_on_another_kind_of_app():
+    code = "from throttle_core.views import find_site; assert find_site(object()) is None"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stderr == ""

@@ -6,14 +6,13 @@ from functools import cache
 from typing import Any
 
 from django.conf import settings
-from django.core.handlers.base import BaseHandler
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.http import HttpRequest
 from django.urls import ResolverMatch, get_resolver
 from django.utils.module_loading import import_string
 
-from throttle_core import ConfigError, RequestInfo, Rule, hookimpl
+from throttle_core import ConfigError, RequestInfo, Rule
 from throttle_core.views import Route, Site
 
 from ._internals import Chain, get_chain
@@ -120,12 +119,6 @@ def _forget_site(setting: str, **_: object) -> None:
     if setting in ("THROTTLE", "ROOT_URLCONF", "REST_FRAMEWORK") and get_site.cache_info().currsize:
         get_site().limiter.close()
         get_site.cache_clear()
-
-
-@hookimpl
-def throttle_find_site(app: object) -> Site | None:
-    """Let the `throttle` command see a Django site's limits."""
-    return get_site() if isinstance(app, BaseHandler) and has_middleware() else None
 
 
 def _read_options() -> dict[str, Any]:
