@@ -1,23 +1,10 @@
-"""The checkout beside release 0.2: the same scenario must give the same results in both.
+"""The checkout beside an earlier commit: the same scenario must give the same results in both.
 
 Decisions, headers, return values, `on_decision` calls, the types of exceptions, whole responses
 and stored bytes are compared. The text of error messages and log lines is not.
 
-The scenarios leave out what later releases change on purpose:
-
-- a refund or a downward settlement on a token bucket that has `max_delay`
-- sliding logs with more than 64 entries
-- callbacks that raise
-- the end of an outage, where slots may have been released during it
-- the stored bytes of the controls, which outlive a removal; what they do is compared
-- limits added to a blueprint more than once
-
-They also leave out two results that 0.2 got wrong:
-
-- `hit` with one `rule.on(key)`, a request and no cost ignored the request, and so its lists
-- `preview` let a limit that costs nothing replace `per_view`
-
-It builds the release from this repository's history, so only .ci/run names this file.
+The "release" is the commit that release.py names. It is built from this repository's history, so
+pytest runs this file only when it is named.
 """
 
 import os
@@ -103,6 +90,10 @@ def test_each_side_imports_its_own_copy(release, django_ready):
 
 def test_the_limiters_calls_agree_and_reach_each_reason(release):
     assert compare(release, "calls", 350) >= REASONS | OF_CALLS
+
+
+def test_long_sliding_logs_agree(release):
+    assert compare(release, "long logs", 15) >= {"reason limited", "refund", "settle"}
 
 
 def test_visits_agree_and_reach_each_reason(release):

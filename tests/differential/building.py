@@ -69,13 +69,3 @@ def build_request(spec):
     method, target = spec["line"].split()
     path, _, query = target.partition("?")
     return RequestInfo(method, path, spec["peer"], spec["headers"], query)
-
-
-def queueing_rules(data):
-    """The names of the rules with `max_delay` anywhere in a scenario; None for an unnamed rule."""
-    if isinstance(data, dict) and "max_delay" in data:
-        return {data.get("name")}
-    if isinstance(data, dict | list):
-        parts = data.values() if isinstance(data, dict) else data
-        return set().union(*map(queueing_rules, parts))
-    return set()

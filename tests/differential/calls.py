@@ -4,9 +4,7 @@ from functools import partial
 
 from throttle_core import Decision
 
-from .building import build_limiter, build_request, build_rule, queueing_rules
-
-MORE_THAN_ANY_CHARGE = 2000
+from .building import build_limiter, build_request, build_rule
 
 
 class Calls:
@@ -15,7 +13,6 @@ class Calls:
     def __init__(self, stage, scenario):
         self.stage = stage
         self.decisions, self.observed, self.controls = [], [], []
-        self.queueing = queueing_rules(scenario)
         store, second = stage.open_store(scenario["store"]), scenario["second"]
         self.limiter = self._open(scenario["limiter"], store, scenario["observer"])
         self.second_limiter = self._open(
@@ -98,8 +95,6 @@ class Calls:
         limiter, (_, within) = self.limiter_for(step), self.earlier(step["within"])
         key = None if within and step["key"] == "the request" else self.key(step)
         rules = self.rules(limiter, step["rules"])
-        if step["key"] == "the request" and step["rules"] == [(0, "ann")]:
-            step = {**step, "cost": step["cost"] or 1}  # Else 0.2 ignores the request: see the top.
         try:
             self.call(step, limiter, "hit", rules, key, cost=step["cost"], within=within)
         except TypeError as error:
@@ -134,16 +129,10 @@ class Calls:
         limiter, decision = self.earlier(step["decision"])
         if decision is not None:
             rule = self.rules(limiter, step["rule"])
-            if cost := self.true_cost(step["cost"], rule):
+            if cost := step["cost"]:
                 self.call(step, limiter, "settle", decision, cost, rule=rule)
             else:
                 self.call(step, limiter, "refund", decision, rule=rule)
-
-    def true_cost(self, cost, rule):
-        """A settlement that might reach a rule with `max_delay` only ever goes up."""
-        is_unsure = rule is None or None in self.queueing
-        may_queue = self.queueing if is_unsure else getattr(rule, "name", rule) in self.queueing
-        return MORE_THAN_ANY_CHARGE if may_queue else cost
 
     def reset(self, step):
         limiter = self.limiter_for(step)

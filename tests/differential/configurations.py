@@ -72,8 +72,6 @@ def merged(parts):
 
 def make_rule(counting, options, more):
     rule = merged([*options, counting, more])
-    if "max_delay" in rule:
-        rule.pop("count_if", None)  # It would refund.
     if rule.get("key") == "@everyone":
         rule.pop("ban", None)
     return rule

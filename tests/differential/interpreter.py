@@ -19,7 +19,7 @@ from .exchanges import Exchanges
 from .stage import EXPECTED_ERRORS, Stage
 from .visits import Visits
 
-PLAYERS = {"calls": Calls, "visits": Visits}
+PLAYERS = {"calls": Calls, "long logs": Calls, "visits": Visits}
 
 
 def play(scenario, reached):
@@ -44,7 +44,7 @@ def play(scenario, reached):
 
 
 def imported_files():
-    for name in "core", "wsgi", "asgi", "flask", "fastapi", "django", "django.drf":
+    for name in "core", "host", "wsgi", "asgi", "flask", "fastapi", "django", "django.drf":
         importlib.import_module(f"throttle_{name}")
     modules = [module for name, module in sys.modules.items() if name.startswith("throttle_")]
     return [Path(module.__file__).resolve() for module in modules]

@@ -1,4 +1,4 @@
-"""Release 0.2, installed from this repository's history and running in a process of its own."""
+"""An earlier commit, installed from this repository's history and run in a process of its own."""
 
 import os
 import pickle
@@ -8,7 +8,7 @@ import sys
 from ..support.installs import run
 from ..support.processes import ROOT, program
 
-COMMIT = "2ba2331"
+COMMIT = "21b6198"
 
 
 def install(folder):

@@ -160,7 +160,27 @@ REQUESTS = {
 }
 MIDDLEWARE = {**WITHOUT_VIEWS, **REQUESTS, "streams": sometimes(2)}
 FRAMEWORK = {**WITH_VIEWS, **REQUESTS, "handles 429": sometimes(4)}
-TEMPLATES = {"calls": CALLS, "visits": VISITS, "wsgi": MIDDLEWARE, "asgi": MIDDLEWARE}
+RUN_OF_HITS = {
+    "do": "hit",
+    **OF_EVERY_STEP,
+    **FIELDS["hit"],
+    **{"rules": 0, "key": "ann", "within": None, "by second": False},
+    **{"times": pick(30, 70), "wait": pick(0.001, 0.4, 1), "cost": pick(None, None, 2)},
+}
+LONG_LOGS = {
+    **WITHOUT_VIEWS,
+    "jobs": [
+        {"limit": "150/minute", "algorithm": "sliding-log", "name": f"job{n}"} for n in (0, 1)
+    ],
+    "steps": some_of(pick(RUN_OF_HITS, {"do": "settle", **OF_EVERY_STEP, **FIELDS["settle"]}), [8]),
+}
+TEMPLATES = {
+    "calls": CALLS,
+    "long logs": LONG_LOGS,
+    "visits": VISITS,
+    "wsgi": MIDDLEWARE,
+    "asgi": MIDDLEWARE,
+}
 
 
 def is_playable(step, scenario):
@@ -175,7 +195,4 @@ def generate(kind, seed):
     scenario = draw(TEMPLATES.get(kind, FRAMEWORK), Random(f"{kind} {seed}"))
     playable = [step for step in scenario["steps"] if is_playable(step, scenario)]
     repeated = [step for step in playable for _ in range(step.pop("times", 1))]
-    if "at once" in repr(scenario):
-        # When an outage ends, 0.2 has lost the releases of slots that later releases send.
-        repeated = [step for step in repeated if step["do"] != "outage" or step["down"]]
     return {"kind": kind, **scenario, "steps": repeated}

@@ -89,7 +89,7 @@ class Script:
         """Settle, if the step says so, and return the status."""
         self.pause()
         if self.step["true cost"] is not None:
-            cost = self.player.true_cost(self.step["true cost"], None)
+            cost = self.step["true cost"]
             self.stage.record("settle", self.player.limiter.settle(decision, cost))
         if self.step["status"] == 500:
             raise ViewError

@@ -99,4 +99,4 @@ class Stage:
     def record_state(self):
         self.record("time", round(self.clock() * 1000))
         for store in self.dict_stores:
-            self.record("stored", {k: row for k, row in store.rows.items() if "controls" not in k})
+            self.record("stored", dict(store.rows))

@@ -68,14 +68,10 @@ class Visits(Calls):
         routes = [build_route(view, scenario["group"]) for view in scenario["views"]]
         options = {"limiter": self.limiter, "per_view": with_callbacks(scenario["per_view"])}
         self.site = Shop(options, routes)
-        costs = [rule.cost for route in routes for rule in route.rules()]
-        self.has_a_free_limit = any(cost == 0 or callable(cost) for cost in costs)
         self.view_limit_names = sorted({rule.name for rule in self.site.rules()})
         stage.record("rules", self.view_limit_names)
 
     def preview(self, step):
-        if self.has_a_free_limit and self.site.per_view:
-            return
         found = self.stage.run(preview(self.site, build_request(step["request"]), self.limiter))
         self.stage.record("route", found.route and found.route.name)
         self.stage.record("preview", found.decision)
