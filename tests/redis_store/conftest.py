@@ -8,7 +8,7 @@ from ..support.redis_servers import RedisServer
 @pytest.fixture(autouse=True)
 def patient_by_default(monkeypatch):
     """A busy test machine must not pass for an outage. A test that needs a timeout sets one."""
-    for module in "_urls", "_store":
+    for module in "_settings", "_store":
         monkeypatch.setattr(f"throttle_redis.{module}.DEFAULT_TIMEOUT", 20)
 
 

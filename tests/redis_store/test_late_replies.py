@@ -253,7 +253,7 @@ def test_a_loop_that_ends_with_a_call_under_way_leaves_no_slot(server, turns):
 
 
 def test_few_threads_and_connections_wait_for_replies_that_never_come(call, server, monkeypatch):
-    monkeypatch.setattr("throttle_redis._cleanup_thread._MAX_CONNECTIONS", 4)
+    monkeypatch.setattr("throttle_redis._sync_driver._MAX_CONNECTIONS", 4)
     monkeypatch.setattr("throttle_redis._async_driver._MAX_RETIRED", 4)
     store, batch = RedisStore(server.url, timeout=0.05), Batch(["slots"], [TAKE], NOW)
     others = set(threading.enumerate())

@@ -13,7 +13,7 @@ from redis.credentials import CredentialProvider
 
 from throttle_core import ConfigError, Limiter, StoreError
 from throttle_redis import RedisStore
-from throttle_redis._settings import STANDARD, kept_settings, parameters
+from throttle_redis._dialer import STANDARD, kept_settings, parameters
 
 from ..postgres_store.calls import call_async, call_sync, spending
 from ..support.processes import free_port

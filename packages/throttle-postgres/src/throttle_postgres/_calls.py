@@ -94,9 +94,10 @@ class Delete(KeyCall):
 class Apply(KeyCall):
     """Makes all of a batch's changes, or none."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, until: float | None = None) -> None:
+        """An owed release has `until`, the monotonic time at which the thread stops trying it."""
         super().__init__(batch.keys)
-        self.batch = batch
+        self.batch, self.until = batch, until
         self.has_slots = any(change.at_once for change in batch.changes)
 
     @property

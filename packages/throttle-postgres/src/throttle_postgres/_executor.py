@@ -1,16 +1,34 @@
-"""Runs a group of calls as one transaction, and answers each of them whatever happens."""
+"""Runs a group of calls as one transaction, and answers each of them whatever happens.
+
+It also gives back the concurrency slots that a call which failed or was cancelled would strand.
+"""
 
 import logging
+from collections import deque
 from collections.abc import Iterable, Sequence
+from time import monotonic
+from typing import NamedTuple, cast
 
-from throttle_core import Outcome
+from throttle_core import Batch, Outcome
+from throttle_core.serving import OwedReleases
 
-from ._calls import Call, Clear, Draft, Failure, Get, KeyCall
+from ._calls import Apply, Call, Clear, Draft, Failure, Get, KeyCall
 from ._database import Database, RolledBack, explain
 from ._settings import Settings
-from ._slot_cleanup import SlotCleanup
 
 _log = logging.getLogger("throttle")
+_SECONDS_OF_RETRIES = 60
+_MOST_DOUBTS = 1000
+_MOST_RELEASES_AT_ONCE = 64  # Each takes a lock, and the app needs room in the lock table too.
+
+
+class _Doubt(NamedTuple):
+    """A call about slots whose commit was sent and never confirmed."""
+
+    call: Apply
+    outcome: Outcome
+    transaction_id: int
+    until: float
 
 
 class Executor:
@@ -19,20 +37,26 @@ class Executor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._database = Database(settings)
-        self._cleanup = SlotCleanup()
+        self._owed = OwedReleases()
+        self._doubts = deque[_Doubt](maxlen=_MOST_DOUBTS)
         self._has_warned = False
 
     @property
     def has_cleanup(self) -> bool:
-        """Whether `run` has slots to give back, even with no calls."""
-        return self._cleanup.has_work
+        """Whether to `run` with no call to prompt it, to give slots back. That lasts a minute."""
+        now = monotonic()
+        return self._owed.is_worth_trying(now) or any(now < each.until for each in self._doubts)
+
+    def owe(self, batch: Batch, until: float | None = None) -> None:
+        """Have the next `run` make a batch's releases of slots. Any thread may call this."""
+        self._owed.add(batch, until or monotonic() + _SECONDS_OF_RETRIES)
 
     def run(self, group: Sequence[KeyCall], may_repeat: bool = True) -> None:
         """Lock and read the calls' keys, run the calls in order, and write what they changed."""
         calls = [call for call in group if call.is_wanted]
         try:
             if may_repeat:
-                calls[:0] = self._cleanup.take_releases(self._database)
+                calls[:0] = self._take_releases()
             if not calls:
                 return
             keys = {key for call in calls for key in call.keys}
@@ -46,7 +70,8 @@ class Executor:
                 self._database.disconnect()
                 return self.run(calls, may_repeat=False)
             for call in calls:
-                self._cleanup.repeat(call)
+                if isinstance(call, Apply) and call.has_slots:
+                    self.owe(call.batch, call.until)
             self._fail(calls, error)
 
     def do_chores(self) -> None:
@@ -71,13 +96,32 @@ class Executor:
     def close(self) -> None:
         """Try once more to give back slots, and close the connection."""
         self.run([])
-        while self._cleanup.has_releases and self._database.is_connected:  # A failure disconnects.
+        while self._owed and self._database.is_connected:  # A failure disconnects.
             self.run([])
         self._database.disconnect()
 
     def explain(self, error: Exception) -> Failure:
         """Describe an error. Any thread may call this."""
         return explain(error, self._settings, self._database.waits_for_pooler)
+
+    def _take_releases(self) -> list[Apply]:
+        """Hand over the next releases. Those that fail are owed again, or become doubts."""
+        for transaction_id in {doubt.transaction_id for doubt in self._doubts}:
+            self._resolve(transaction_id, self._database.find_status(transaction_id))
+        releases: list[Apply] = []
+        while self._owed and len(releases) < _MOST_RELEASES_AT_ONCE:
+            releases.append(Apply(*self._owed.take()))
+        return releases
+
+    def _resolve(self, transaction_id: int, status: str) -> None:
+        for _ in range(len(self._doubts)):
+            doubt = self._doubts.popleft()
+            if doubt.transaction_id != transaction_id or status == "in progress":
+                self._doubts.append(doubt)
+            elif status == "committed":
+                self.owe(doubt.outcome.undo())
+            elif status == "aborted":
+                self.owe(doubt.call.batch, doubt.call.until)
 
     def _run_each(self, calls: Iterable[KeyCall], draft: Draft) -> dict[KeyCall, object]:
         results = {}
@@ -96,8 +140,10 @@ class Executor:
             raise
         except Exception as error:
             for call, result in results.items():
-                if draft.transaction_id and call.has_slots and isinstance(result, Outcome):
-                    self._cleanup.doubt(call, result, draft.transaction_id)
+                if draft.transaction_id and call.has_slots and isinstance(call, Apply):
+                    until = call.until or monotonic() + _SECONDS_OF_RETRIES
+                    doubt = _Doubt(call, cast(Outcome, result), draft.transaction_id, until)
+                    self._doubts.append(doubt)
             self._fail(results, error)
         else:
             self._answer(results)
@@ -105,7 +151,7 @@ class Executor:
     def _answer(self, results: dict[KeyCall, object]) -> None:
         for call, result in results.items():
             if not call.answer(result) and isinstance(result, Outcome):
-                self._cleanup.undo(result)
+                self.owe(result.undo())
 
     def _fail(self, calls: Iterable[Call], error: Exception) -> None:
         # A new connection also finds the new primary, if this server has become a standby.

@@ -11,7 +11,6 @@ from throttle_core.serving import PerProcess
 
 from ._calls import Apply, Call, Clear, Close, Delete, Failure, Get
 from ._settings import read_settings
-from ._slot_cleanup import Release
 from ._worker import Worker
 
 
@@ -174,4 +173,4 @@ class PostgresStore:
     def _abandon(self, call: Call) -> None:
         """The thread undoes a call that is cancelled before it answers, and this the others."""
         if not call.future.cancel() and isinstance(outcome := call.future.result(), Outcome):
-            self._worker.get().submit(Release(outcome.undo()))
+            self._worker.get().undo(outcome)

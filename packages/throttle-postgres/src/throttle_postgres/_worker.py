@@ -9,7 +9,9 @@ import queue
 import threading
 from collections import deque
 
-from ._calls import Call, Clear, Close, KeyCall
+from throttle_core import Outcome
+
+from ._calls import Call, Clear, Close, Get, KeyCall
 from ._executor import Executor
 from ._settings import Settings
 
@@ -26,8 +28,7 @@ class Worker:
         self._inbox: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
-        # Only the thread uses these two.
-        self._waiting: deque[Call] = deque()
+        self._waiting: deque[Call] = deque()  # Only the thread uses this.
         self._executor = Executor(settings)
         self.explain = self._executor.explain
 
@@ -46,6 +47,11 @@ class Worker:
                 )
                 self._thread.start()
             self._inbox.put(call)
+
+    def undo(self, outcome: Outcome) -> None:
+        """Give back the slots that were taken for a caller who has stopped waiting."""
+        self._executor.owe(outcome.undo())
+        self.submit(Get([]))  # Owed releases go out with the next call.
 
     def dismiss(self) -> None:
         """Let the thread end. This takes no lock, so the garbage collector may call it."""

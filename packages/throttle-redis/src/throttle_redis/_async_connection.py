@@ -19,9 +19,8 @@ from typing import Any
 
 from redis import exceptions
 
-from ._dialer import fetch_credentials
+from ._dialer import fetch_credentials, poller
 from ._resp import PING, READ_SIZE, IncompleteReply, read_replies
-from ._sockets import poller
 from ._steps import (
     LONGEST_CLEANUP,
     Call,

@@ -1,7 +1,7 @@
 """Which node of a Redis Cluster holds a key, as hash slots move and nodes fail."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from time import monotonic
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 from redis import exceptions
 from redis.crc import key_slot
 
-from ._node_health import NodeHealth
 from ._resp import command
 from ._steps import (
     Call,
@@ -27,6 +26,7 @@ from ._topology import Discovered
 AddressRemap = Callable[[tuple[str, int]], tuple[str, int]]
 
 _ASKING = command(b"ASKING")
+_FAILURES_TO_OPEN = 3
 _MAX_REDIRECTS = 8
 _PAUSE = 0.005
 _UNKNOWN_HOST = "?"
@@ -39,7 +39,7 @@ class Cluster(Discovered):
         super().__init__(seeds, command(b"CLUSTER", b"SLOTS"), trusted_for=float("inf"))
         self._seeds = seeds
         self._timeout = timeout
-        self._health = NodeHealth(timeout)
+        self._health = _NodeHealth(timeout)
         self._remap = remap or (lambda address: address)
         self._ranges: list[tuple[int, Node]] = []
 
@@ -125,6 +125,42 @@ class Cluster(Discovered):
         )
         self._primaries = list(dict.fromkeys(node for _, node in self._ranges))
         self._sources = list(dict.fromkeys([source, *self._primaries, *self._seeds]))
+
+
+class _NodeHealth:
+    """A breaker for each node of a cluster.
+
+    The core's breaker is for the whole store. While the other nodes answer it would keep closing,
+    and every request for a frozen node would wait; or it would open, and stop counting for all.
+    """
+
+    def __init__(self, timeout: float) -> None:
+        self._pause = max(1000, round(2000 * timeout))
+        self._failing: dict[Node, tuple[int, int]] = {}
+        """Failures in a row, and when the node was last tried."""
+
+    def allows_call(self, node: Node, now: int) -> bool:
+        failures, tried_at = self._failing.get(node, (0, now))
+        if failures < _FAILURES_TO_OPEN:
+            return True
+        if abs(now - tried_at) < self._pause:
+            return False
+        self._failing[node] = failures, now
+        return True
+
+    def failures(self, node: Node) -> int:
+        return self._failing.get(node, (0, 0))[0]
+
+    def failed(self, node: Node, now: int | None, failures_before: int) -> None:
+        """Count a failure. Calls that were on their way together fail as one."""
+        failures, tried_at = self._failing.get(node, (0, 0))
+        self._failing[node] = max(failures, failures_before + 1), tried_at if now is None else now
+
+    def answered(self, node: Node) -> None:
+        self._failing.pop(node, None)
+
+    def any_healthy(self, nodes: Iterable[Node]) -> bool:
+        return any(node not in self._failing for node in nodes)
 
 
 def _host_of(endpoint: bytes | None, port: int, id: bytes = b"", more: Sequence[bytes] = ()) -> str:

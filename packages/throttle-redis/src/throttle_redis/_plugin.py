@@ -2,8 +2,8 @@
 
 from throttle_core import hookimpl
 
+from ._settings import SCHEME
 from ._store import RedisStore
-from ._urls import SCHEME
 
 
 @hookimpl

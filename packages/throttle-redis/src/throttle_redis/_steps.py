@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from redis import exceptions
 
-from throttle_core import StoreError
+from throttle_core import Batch, StoreError
 
 Result = TypeVar("Result")
 
@@ -39,14 +39,17 @@ The last command's reply is the answer.
 Steps = Generator[Call | float, Any, Result]
 """A float asks for a pause of that many seconds."""
 
+Owe = Callable[[Batch, float], None]
+"""Has a driver make a batch's releases of slots in the background, until a monotonic time."""
+
+SendRelease = Callable[[Owe, Batch, float], Steps[None]]
+"""The operation with which a driver makes one of the releases that it owes."""
+
 AFTER_A_TIMEOUT = 0.2
 """The share of a timeout that is left for what follows a failure: a refund, or another server."""
 
 LONGEST_CLEANUP = 300.0
 """The seconds for which a late reply is waited for, and a release that has not run is retried."""
-
-MAX_DEFERRED = 2000
-"""How many releases may wait to be sent in the background. Beyond that the oldest is dropped."""
 
 # A refusal inside a script comes back as a plain error, in words that vary by version.
 _ACL_IN_SCRIPT = re.compile(r"ACL failure|user executing the script")

@@ -1,6 +1,7 @@
 """The Redis store."""
 
 from collections.abc import Sequence
+from functools import partial
 from operator import attrgetter
 
 import redis
@@ -11,10 +12,8 @@ from throttle_core.serving import apply_or_undo, choose_timeout
 
 from . import _operations as operations
 from ._async_driver import AsyncDriver, running_loop
-from ._clients import is_async, read_client
-from ._slot_cleanup import SlotCleanup
+from ._settings import DEFAULT_TIMEOUT, is_async, read_client, read_url
 from ._sync_driver import SyncDriver
-from ._urls import DEFAULT_TIMEOUT, read_url
 
 AsyncClient = redis.asyncio.Redis | redis.asyncio.RedisCluster
 
@@ -66,10 +65,9 @@ class RedisStore:
             if is_async(client) or isinstance(client, str) or not is_async(async_client):
                 raise ConfigError("pass two clients as RedisStore(sync_client, async_client)")
             _, for_async = read_client(async_client, timeout)
-        self._sync = SyncDriver(for_sync, timeout)
-        self._async = AsyncDriver(for_async, timeout)
-        self._sync_cleanup = SlotCleanup(self._topology, self._sync.defer)
-        self._async_cleanup = SlotCleanup(self._topology, self._async.defer)
+        send_release = partial(operations.send_release, self._topology)
+        self._sync = SyncDriver(for_sync, timeout, send_release)
+        self._async = AsyncDriver(for_async, timeout, send_release)
 
     def __repr__(self) -> str:
         """Name the servers, without any password."""
@@ -91,7 +89,7 @@ class RedisStore:
             StoreError: Redis failed, or did not answer within the timeout. The changes may
                 still be made. If they take concurrency slots, the store gives those back.
         """
-        steps = operations.apply(self._topology, batch, self._sync_cleanup)
+        steps = operations.apply(self._topology, batch, self._sync.owe)
         return advance(batch, self._sync.run(steps))
 
     def get(self, keys: Sequence[str], now: int) -> list[bytes | None]:
@@ -165,5 +163,5 @@ class RedisStore:
         self._sync.close()
 
     async def _aapply(self, batch: Batch) -> Outcome:
-        steps = operations.apply(self._topology, batch, self._async_cleanup)
+        steps = operations.apply(self._topology, batch, self._async.owe)
         return advance(batch, await self._async.run(steps))

@@ -1,18 +1,19 @@
-"""Carries out steps for sync code."""
+"""Carries out steps for sync code, and has one thread finish what callers could not wait for."""
 
+import threading
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import exceptions
 
-from throttle_core import ConfigError
-from throttle_core.serving import PerProcess
+from throttle_core import Batch, ConfigError
+from throttle_core.serving import OwedReleases, PerProcess
 
-from ._cleanup_thread import CleanupThread
 from ._dialer import Dialers
-from ._pool import Pool
+from ._pool import Pool, SyncConnection
 from ._steps import (
     AFTER_A_TIMEOUT,
     LONGEST_CLEANUP,
@@ -20,6 +21,7 @@ from ._steps import (
     LateHandler,
     Node,
     Result,
+    SendRelease,
     Steps,
     mark_unsent,
     note_step,
@@ -27,15 +29,18 @@ from ._steps import (
     report_not_sent,
     store_error,
 )
-from ._sync_connection import SyncConnection
+
+_MAX_CONNECTIONS = 256
+_PAUSE = 0.01
 
 
 class SyncDriver:
-    def __init__(self, dialers: Dialers, timeout: float) -> None:
+    def __init__(self, dialers: Dialers, timeout: float, send_release: SendRelease) -> None:
         self._dialers = dialers
         self._timeout = timeout
+        self._send_release = send_release
         self._pools = PerProcess(dict[Node, Pool])
-        self._cleanup = PerProcess(CleanupThread)
+        self._cleanup = PerProcess(_CleanupThread)
 
     def run(self, steps: Steps[Result], *, in_one_timeout: bool = True) -> Result:
         # Not a fixed deadline, or a pause to collect garbage would fail a call before it was sent.
@@ -80,14 +85,20 @@ class SyncDriver:
             steps.close()
             reply = None  # An error's traceback holds this frame, and through it the request.
 
-    def defer(self, steps: Steps[None]) -> None:
-        self._cleanup.get().defer(partial(self.run, steps))
+    def owe(self, batch: Batch, until: float) -> None:
+        cleanup = self._cleanup.get()
+        cleanup.owed.add(batch, until)
+        if cleanup.owed:
+            cleanup.start(self._release)
 
     def close(self) -> None:
         self._cleanup.get().stop(self._timeout)
         with suppress(KeyError):
             while True:
                 self._pools.get().popitem()[1].close()
+
+    def _release(self, batch: Batch, until: float) -> None:
+        self.run(self._send_release(self.owe, batch, until))
 
     def _exchange(
         self, pool: Pool, connection: SyncConnection, call: Call, time_left: float
@@ -128,11 +139,85 @@ class SyncDriver:
                 on_late(reply)
             pool.give_back(connection)
 
-        self._cleanup.get().watch(
-            connection, connection.due + (LONGEST_CLEANUP if on_late else 0), finish
-        )
+        cleanup, until = self._cleanup.get(), connection.due + (LONGEST_CLEANUP if on_late else 0)
+        cleanup.late.append(_LateCall(connection, until, finish))
+        cleanup.start(self._release)
 
     def _new_pool(self, node: Node) -> Pool:
         dialer, timeout = self._dialers.of(node), self._timeout
         pool = Pool(lambda: SyncConnection(dialer.connection(node, timeout), timeout), timeout)
         return self._pools.get().setdefault(node, pool)
+
+
+class _LateCall(NamedTuple):
+    """A connection whose reply goes to `on_reply`, or which is closed if none comes in time."""
+
+    connection: SyncConnection
+    until: float
+    on_reply: Callable[[Any], None]
+
+
+class _CleanupThread:
+    """Waits for late replies and makes owed releases. The thread exists only while it has work."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._is_stopping = False
+        self.late: deque[_LateCall] = deque()
+        self.owed = OwedReleases()
+
+    def stop(self, timeout: float) -> None:
+        """Give the thread some seconds to finish, and then have it drop what is left."""
+        if thread := self._thread:
+            thread.join(timeout)
+        with self._lock:
+            self._is_stopping = self._thread is not None
+
+    def start(self, release: Callable[[Batch, float], None]) -> None:
+        """Call this after adding work. Only the thread keeps `release`, and so its driver."""
+        with self._lock:
+            if self._thread is None:
+                thread = threading.Thread(
+                    target=self._work, args=[release], name="throttle-redis-cleanup", daemon=True
+                )
+                try:
+                    thread.start()
+                except RuntimeError:  # The process has too many threads, or is exiting.
+                    self._drop_work()
+                else:
+                    self._thread = thread
+
+    def _work(self, release: Callable[[Batch, float], None]) -> None:
+        while self._goes_on():
+            for _ in range(len(self.late)):
+                self._check(self.late.popleft())
+            if not self.owed:
+                time.sleep(_PAUSE)
+                continue
+            with suppress(Exception):  # The slots then wait out their lease.
+                release(*self.owed.take())
+
+    def _goes_on(self) -> bool:
+        with self._lock:
+            if self._is_stopping:
+                self._drop_work()
+            if not self.late and not self.owed:
+                self._thread, self._is_stopping = None, False
+            return self._thread is not None
+
+    def _check(self, late: _LateCall) -> None:
+        try:
+            late.on_reply(late.connection.receive(deadline=0))
+        except exceptions.TimeoutError:
+            if time.monotonic() < late.until and len(self.late) < _MAX_CONNECTIONS:
+                self.late.append(late)
+            else:
+                late.connection.close()
+        except Exception:
+            late.connection.close()
+
+    def _drop_work(self) -> None:
+        self.owed.clear()
+        while self.late:
+            self.late.popleft().connection.close()

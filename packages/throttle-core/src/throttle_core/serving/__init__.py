@@ -10,11 +10,13 @@ from ._async import apply_or_undo
 from ._holder import LimiterHolder
 from ._inbox import Inbox
 from ._keeper import Keeper
+from ._owed import OwedReleases
 
 __all__ = [
     "Inbox",
     "Keeper",
     "LimiterHolder",
+    "OwedReleases",
     "PerProcess",
     "apply_or_undo",
     "choose_timeout",
