@@ -1,4 +1,4 @@
-"""What `Pacer.acquire` returns: a context manager, sync and async, and a decorator."""
+"""How a call gets its turn: the gate that it waits at, and what `Pacer.acquire` returns."""
 
 import asyncio
 import inspect
@@ -15,14 +15,13 @@ from throttle_core.serving import PerProcess
 from ._errors import WaitTimeout
 from ._holds import Hold, Renewer
 from ._lines import Lines, identify
-from ._pauses import Pauses
 from ._rules import Key, PacerRules
 from ._waiters import TaskWaiter, ThreadWaiter, Waiter
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
-
+_SHORTEST_PAUSE = 0.001
 _blocks: ContextVar[tuple[tuple[object, Hold], ...]] = ContextVar("blocks", default=())
 """The blocks that this context has entered: whose slots each one took, and its hold."""
 
@@ -32,7 +31,8 @@ class Gate:
 
     def __init__(self, limiter: Limiter, rules: PacerRules) -> None:
         self._limiter, self._rules = limiter, rules
-        self.pauses = Pauses(limiter, rules.pause)
+        self._unsent_pauses: dict[tuple[str, ...], float] = {}
+        """The ends of those that missed the store. Each is sent again before the next call."""
         # Pacers that agree in these share their slots.
         self._identity = limiter.options["store"], limiter.options["namespace"], rules.name
         # A forked child starts afresh, since it has none of its parent's waiters or threads.
@@ -46,8 +46,8 @@ class Gate:
         with self._join(key, waiter) as lines:
             while True:
                 may_attempt = lines.may_attempt(key, waiter)
-                if may_attempt and (until := self.pauses.find_unsent(key)):
-                    self.pauses.send(key, until)
+                if may_attempt and (until := self._find_unsent_pause(key)):
+                    self.pause(key, until)
                 decision = self._limiter.hit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)
@@ -61,13 +61,22 @@ class Gate:
         with self._join(key, waiter) as lines:
             while True:
                 may_attempt = lines.may_attempt(key, waiter)
-                if may_attempt and (until := self.pauses.find_unsent(key)):
-                    await self.pauses.asend(key, until)
+                if may_attempt and (until := self._find_unsent_pause(key)):
+                    await self.apause(key, until)
                 decision = await self._limiter.ahit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)
                 await waiter.sleep(lines.plan_sleep(key, waiter, decision))
                 self._advance_fake_clock(waiter)
+
+    def pause(self, key: Key, until: float) -> bool:
+        """A pause is a ban in the store. `until` is a time on the limiter's clock."""
+        is_sent = self._limiter.ban(self._rules.pause, key, self._measure_pause(until))
+        return self._note_pause(key, until, is_sent)
+
+    async def apause(self, key: Key, until: float) -> bool:
+        is_sent = await self._limiter.aban(self._rules.pause, key, self._measure_pause(until))
+        return self._note_pause(key, until, is_sent)
 
     def enter_block(self, key: Key, hold: Hold) -> Hold:
         """Note that the caller cannot release this slot while it waits for another.
@@ -92,6 +101,24 @@ class Gate:
             self._limiter.report(error.decision)
             raise
 
+    def _find_unsent_pause(self, key: Key) -> float | None:
+        until = self._unsent_pauses.get(identity := identify(key))
+        if until is not None and until <= self._limiter.clock():
+            self._unsent_pauses.pop(identity, None)
+            return None
+        return until
+
+    def _measure_pause(self, until: float) -> float:
+        return max(round(until - self._limiter.clock(), 3), _SHORTEST_PAUSE)
+
+    def _note_pause(self, key: Key, until: float, is_sent: bool) -> bool:
+        if until >= self._unsent_pauses.get(identity := identify(key), 0):
+            if is_sent:
+                self._unsent_pauses.pop(identity, None)
+            else:
+                self._unsent_pauses[identity] = until
+        return is_sent
+
     def _find_own_holds(self, key: Key) -> list[Hold]:
         """A task inherits the context of the block that started it, but not that block's slot."""
         ours, caller = (self._identity, identify(key)), _find_caller()
@@ -102,10 +129,7 @@ class Gate:
             self._renewer.get().advance_clock(until)
 
     def _hold(self, key: Key, decision: Decision) -> Hold:
-        renewer = self._renewer.get()
-        hold = Hold(renewer, decision, partial(self.wake, key))
-        renewer.keep(hold)
-        return hold
+        return Hold(self._renewer, decision, partial(self.wake, key))
 
 
 class Acquisition:

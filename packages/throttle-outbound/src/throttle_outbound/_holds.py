@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import os
 import queue
 import sys
 import threading
@@ -12,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from throttle_core import Decision, Limiter
+from throttle_core.serving import PerProcess
 
 _RENEWALS_PER_LEASE = 3
 _LONGEST_TICK = 1.0
@@ -27,12 +27,15 @@ class Hold:
         caller: The task or thread that is inside the call's block or function, until that ends.
     """
 
-    def __init__(self, renewer: "Renewer", decision: Decision, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, renewers: PerProcess["Renewer"], decision: Decision, wake: Callable[[], None]
+    ) -> None:
         self.decision = decision
         self.renewed_at = time.monotonic()
         self.idle_since: float | None = None
         self.caller: object = None
-        self._renewer, self._wake = renewer, wake
+        self._renewers, self._renewer, self._wake = renewers, renewers.get(), wake
+        self._renewer.keep(self)
 
     def release(self) -> None:
         """Release the slots, and wake the next waiter. A second call releases nothing."""
@@ -56,7 +59,7 @@ class Hold:
 
     def _begin_release(self) -> bool:
         self.caller = None
-        if self._renewer.pid != os.getpid():
+        if self._renewers.get() is not self._renewer:
             return False  # A forked child has inherited the block, but the slot is the parent's.
         if isinstance(sys.exception(), GeneratorExit):
             # The garbage collector may be closing a generator while this thread is in the store.
@@ -69,12 +72,12 @@ class Hold:
 class Renewer:
     """Renews the slots that one pacer holds in one process. Its thread ends when none is held.
 
-    Async calls use the thread too, so a blocked event loop loses no slot.
+    Async calls use the thread too, so a blocked event loop loses no slot. The core's `Keeper` would
+    need a thread for each call to do that, and cannot release what a finalizer has abandoned.
     """
 
     def __init__(self, limiter: Limiter) -> None:
         self.limiter = limiter
-        self.pid = os.getpid()
         # These are looked up only now, because gevent may have patched them since the import.
         self._abandoned: queue.SimpleQueue[Hold] = queue.SimpleQueue()
         self._holds: set[Hold] = set()

@@ -6,8 +6,7 @@ from typing import NoReturn, Self, Unpack
 from throttle_core import ConfigError, Limiter, Rule, Store
 
 from ._acquisition import Acquisition, Gate
-from ._durations import Duration, read_seconds, read_timeout
-from ._rules import Key, PacerRules, RuleOptions
+from ._rules import Duration, Key, PacerRules, RuleOptions, read_seconds, read_timeout
 
 
 class Pacer:
@@ -134,7 +133,7 @@ class Pacer:
         """
         if not (length := read_seconds("seconds", seconds)):
             return True
-        is_shared = self._gate.pauses.send(key, self._limiter.clock() + length)
+        is_shared = self._gate.pause(key, self._limiter.clock() + length)
         self._gate.wake(key)  # A waiter may now know that it will time out.
         return is_shared
 
@@ -142,6 +141,6 @@ class Pacer:
         """The async version of `pause`."""
         if not (length := read_seconds("seconds", seconds)):
             return True
-        is_shared = await self._gate.pauses.asend(key, self._limiter.clock() + length)
+        is_shared = await self._gate.apause(key, self._limiter.clock() + length)
         self._gate.wake(key)
         return is_shared

@@ -1,15 +1,15 @@
-"""What a pacer is given, as the rules that one attempt charges in one store call."""
+"""What a pacer is given: durations, and the rules that one attempt charges in one store call."""
 
 import math
 from collections.abc import Sequence
-from datetime import date, tzinfo
+from contextlib import suppress
+from datetime import date, timedelta, tzinfo
 from typing import Any, Literal, TypedDict
 from uuid import UUID
 
 from throttle_core import ConfigError, Rule
 
-from ._durations import Duration
-
+Duration = float | timedelta | str
 Key = str | int | UUID | tuple[str | int | UUID, ...]
 
 # The calendar algorithm needs its periods as words.
@@ -143,3 +143,23 @@ def _check(rule: Rule) -> None:
 
 def _write_rate(units: int, period: float) -> str:
     return f"{units}/{_UNITS[int(period)]}" if period in _UNITS else f"{units}/{period:.3f}s"
+
+
+def read_seconds(option: str, value: Duration) -> float:
+    """Unlike a rule's duration, this one may have run out: zero and less are read as 0."""
+    seconds = math.nan
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif not isinstance(value, bool):
+        try:
+            seconds = float(value)
+        except (TypeError, ValueError):
+            with suppress(ConfigError):
+                seconds = Rule(1, period=value).period or math.nan
+    if math.isnan(seconds):
+        raise ConfigError(f'{option}={value!r}: use seconds, a timedelta, or text like "90s"')
+    return max(seconds, 0.0)
+
+
+def read_timeout(timeout: Duration | None) -> float:
+    return math.inf if timeout is None else read_seconds("timeout", timeout)

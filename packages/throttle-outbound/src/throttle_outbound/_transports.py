@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from throttle_core import ConfigError
 
-from ._durations import Duration
 from ._headers import read_pause
 from ._holds import Hold
 from ._pacer import Pacer
+from ._rules import Duration
 
 _Inner = TypeVar("_Inner")
 

@@ -9,10 +9,10 @@ from urllib3 import Retry
 
 from throttle_core import ConfigError
 
-from ._durations import Duration, read_timeout
 from ._headers import read_pause
 from ._holds import Hold
 from ._pacer import Pacer
+from ._rules import Duration, read_timeout
 
 __all__ = ["Adapter"]
 
