@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line, and the command that replays a log."""
 
 import gc
 import json
@@ -10,18 +10,16 @@ from pathlib import Path
 
 import click
 
-from throttle_core import ConfigError, Limiter, RequestInfo
+from throttle_core import ConfigError, Limiter
 
-from . import _controlling as controlling
-from . import _operating as operating
-from ._listing import show_rules
-from ._loading import ADDRESS, load_app, load_counter
-from ._reading.fields import path_and_query
+from ._controlling import allow, block, controls, override
+from ._listing import rules
+from ._loading import load_app
+from ._operating import explain, reset, status
 from ._reading.logs import Logs
 from ._replay import Replay
 from ._report import report, sort_with_progress
 from ._sandbox import under
-from ._servers import SERVER
 from ._summary import summarise
 from ._terminal import plain
 from ._top import top
@@ -120,89 +118,8 @@ def replay(
         report(summary)
 
 
-@throttle.command()
-@click.argument("app")
-@SERVER
-def rules(app: str) -> None:
-    """List the rules, and check that the store answers.
-
-    APP is your app or limiter, as module:attribute.
-    """
-    show_rules(load_app(app))
-
-
-@throttle.command()
-@click.argument("app")
-@click.argument("method")
-@click.argument("path")
-@click.option(
-    "--ip",
-    default="127.0.0.1",
-    show_default=True,
-    help="The address that connects to the app: the client's, or a proxy's.",
-)
-@click.option(
-    "-H",
-    "--header",
-    "lines",
-    metavar='"NAME: VALUE"',
-    multiple=True,
-    help="A header of the request. Repeat the option for each header.",
-)
-@SERVER
-def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -> None:
-    """Show which rules apply to a request, and if it would pass.
-
-    APP is your app or limiter, as module:attribute. METHOD and PATH describe the request, as in GET
-    /login. The request is not sent or counted.
-    """
-    if "/" in method:
-        raise click.UsageError("give the method before the path, like GET /login")
-    headers: dict[str, str] = {}
-    for line in lines:
-        name, colon, value = (part.strip() for part in line.partition(":"))
-        if not name or not colon:
-            raise click.UsageError(f'-H {line}: write "Name: value"')
-        earlier = headers.get(name.lower())
-        headers[name.lower()] = value if earlier is None else f"{earlier},{value}"
-    path, query = path_and_query(path.strip())
-    request = RequestInfo(method.strip().upper(), path, ip.strip(), headers, query, {})
-    operating.explain(load_app(app), request)
-
-
-@throttle.command()
-@click.argument("app")
-@click.argument("rule")
-@click.argument("key", nargs=-1, required=True)
-@ADDRESS
-@SERVER
-def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
-    """Show how much of a rule's limit one client has left.
-
-    APP is your app or limiter, as module:attribute. RULE is a rule's name, or a Rule as
-    module:attribute. KEY is the client's address or key. For a key that is a tuple, give each part.
-    """
-    operating.status(*load_counter(app, rule, key, address))
-
-
-@throttle.command()
-@click.argument("app")
-@click.argument("rule")
-@click.argument("key", nargs=-1, required=True)
-@ADDRESS
-@SERVER
-def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
-    """Clear one client's count and ban under a rule.
-
-    APP is your app or limiter, as module:attribute. RULE is a rule's name, or a Rule as
-    module:attribute. KEY is the client's address or key. For a key that is a tuple, give each part.
-    """
-    operating.reset(*load_counter(app, rule, key, address))
-
-
-for command in controlling.block, controlling.allow, controlling.override, controlling.controls:
+for command in rules, explain, status, reset, block, allow, override, controls, top:
     throttle.add_command(command)
-throttle.add_command(top)
 
 
 def main() -> int:

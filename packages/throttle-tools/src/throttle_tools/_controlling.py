@@ -11,8 +11,8 @@ from throttle_core import Control, Limiter, Rule, StoreError
 from throttle_host import HostStore
 
 from ._loading import ADDRESS, load_app, load_counter, load_rule, warn_of_a_digest
-from ._probing import ask, store_failure
-from ._servers import SERVER, require_counts
+from ._probing import ask, require_live_store
+from ._servers import SERVER
 from ._terminal import rate, say, table
 
 _Answer = TypeVar("_Answer")
@@ -155,9 +155,7 @@ def _ask(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:
         raise click.ClickException(
             "this limiter reads no controls: give it controls=True, and deploy"
         )
-    require_counts(limiter)
-    if failure := store_failure(limiter):
-        raise click.ClickException(f"the store does not answer: {failure}")
+    require_live_store(limiter)
     try:
         return ask(limiter, call)
     except StoreError as error:

@@ -1,20 +1,28 @@
-"""An app's options and rules, as `throttle rules` shows them."""
+"""The command that lists an app's options and rules."""
 
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 from typing import Any
 
-from click import ClickException
+import click
 
 from throttle_core import Limiter, Rule
 
-from ._loading import App
+from ._loading import App, load_app
 from ._probing import store_failure, store_name
-from ._servers import reach_counts
+from ._servers import SERVER, reach_counts
 from ._terminal import rate, say, table
 
 
-def show_rules(app: App) -> None:
+@click.command()
+@click.argument("reference", metavar="APP")
+@SERVER
+def rules(reference: str) -> None:
+    """List the rules, and check that the store answers.
+
+    APP is your app or limiter, as module:attribute.
+    """
+    app = load_app(reference)
     limiter, options = app.limiter, app.limiter.options
     if not limiter.enabled:
         say("The limiter is switched off: enabled=False.", "yellow")
@@ -44,7 +52,7 @@ def show_rules(app: App) -> None:
         say()
         say(f"Exempt: {', '.join(exempt)}")
     if failure:
-        raise ClickException(failure)
+        raise click.ClickException(failure)
 
 
 def _paths_by_rule(app: App) -> dict[Rule, list[Any]]:

@@ -1,25 +1,19 @@
-"""Looking into a live limiter: one request, or one client."""
+"""The commands that look into a live limiter: one request, or one client."""
 
 from collections.abc import Sequence
 from datetime import date
 from math import ceil
 
-from click import ClickException
+import click
 
-from throttle_core import (
-    Decision,
-    Limiter,
-    MemoryStore,
-    Quota,
-    RequestInfo,
-    Rule,
-)
+from throttle_core import Decision, Limiter, MemoryStore, Quota, RequestInfo, Rule
 from throttle_core.views import preview
 
 from ._controlling import describe
-from ._loading import App, Client, copy_limiter
-from ._probing import ask, store_failure
-from ._servers import reach_counts, require_counts
+from ._loading import ADDRESS, App, Client, copy_limiter, load_app, load_counter
+from ._probing import ask, require_live_store, store_failure
+from ._reading.fields import path_and_query
+from ._servers import SERVER, reach_counts
 from ._terminal import rate, say, table
 
 _CALENDAR_PERIODS = ["minute", "hour", "day", "week", "month", "year"]
@@ -30,7 +24,83 @@ _USUAL_PERIODS = [
 ]
 
 
-def explain(app: App, request: RequestInfo) -> None:
+@click.command()
+@click.argument("app")
+@click.argument("method")
+@click.argument("path")
+@click.option(
+    "--ip",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address that connects to the app: the client's, or a proxy's.",
+)
+@click.option(
+    "-H",
+    "--header",
+    "lines",
+    metavar='"NAME: VALUE"',
+    multiple=True,
+    help="A header of the request. Repeat the option for each header.",
+)
+@SERVER
+def explain(app: str, method: str, path: str, ip: str, lines: tuple[str, ...]) -> None:
+    """Show which rules apply to a request, and if it would pass.
+
+    APP is your app or limiter, as module:attribute. METHOD and PATH describe the request, as in GET
+    /login. The request is not sent or counted.
+    """
+    if "/" in method:
+        raise click.UsageError("give the method before the path, like GET /login")
+    headers: dict[str, str] = {}
+    for line in lines:
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if not name or not colon:
+            raise click.UsageError(f'-H {line}: write "Name: value"')
+        earlier = headers.get(name.lower())
+        headers[name.lower()] = value if earlier is None else f"{earlier},{value}"
+    path, query = path_and_query(path.strip())
+    request = RequestInfo(method.strip().upper(), path, ip.strip(), headers, query, {})
+    _explain(load_app(app), request)
+
+
+@click.command()
+@click.argument("app")
+@click.argument("rule")
+@click.argument("key", nargs=-1, required=True)
+@ADDRESS
+@SERVER
+def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
+    """Show how much of a rule's limit one client has left.
+
+    APP is your app or limiter, as module:attribute. RULE is a rule's name, or a Rule as
+    module:attribute. KEY is the client's address or key. For a key that is a tuple, give each part.
+    """
+    _show_status(*load_counter(app, rule, key, address))
+
+
+@click.command()
+@click.argument("app")
+@click.argument("rule")
+@click.argument("key", nargs=-1, required=True)
+@ADDRESS
+@SERVER
+def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
+    """Clear one client's count and ban under a rule.
+
+    APP is your app or limiter, as module:attribute. RULE is a rule's name, or a Rule as
+    module:attribute. KEY is the client's address or key. For a key that is a tuple, give each part.
+    """
+    limiter, found, client = load_counter(app, rule, key, address)
+    # A computed limit may have counted in a period that `status` does not try.
+    was_counted = _show_status(limiter, found, client) or callable(found.limit)
+    if not ask(limiter, lambda: limiter.areset(found, client)):
+        raise click.ClickException("the store did not confirm the reset")
+    if was_counted:
+        say()
+        say("That is now reset. Running servers let the client in within a second.", "bold")
+
+
+def _explain(app: App, request: RequestInfo) -> None:
     limiter = app.limiter
     why_not_live = reach_counts(limiter)
     if failure := store_failure(limiter):
@@ -45,14 +115,16 @@ def explain(app: App, request: RequestInfo) -> None:
     say(f"Client: {client}{behind}")
     _show(decision, passed_over)
     if failure:
-        raise ClickException(f"the store does not answer, so these are not live counts: {failure}")
+        raise click.ClickException(
+            f"the store does not answer, so these are not live counts: {failure}"
+        )
     if decision.quotas and why_not_live:
         say(f"These are not live counts: {why_not_live}.", "yellow")
 
 
-def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
+def _show_status(limiter: Limiter, rule: Rule, key: Client) -> bool:
     """Whether anything is counted for this client."""
-    _need_live_store(limiter)
+    require_live_store(limiter)
     limiter.enabled = True  # One that is switched off still holds counts.
     if callable(rule.limit):
         return _show_use(limiter, rule, key)
@@ -61,7 +133,7 @@ def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
     asked = rule.on(key, 1 if callable(rule.cost) else None, anchor=anchor)
     decision = ask(limiter, lambda: limiter.apeek(asked, key))
     if decision.degraded:
-        raise ClickException("the store stopped answering")
+        raise click.ClickException("the store stopped answering")
     client = decision.quotas[0].client if decision.quotas else ""
     _show(decision, digest=client if client.startswith("#") and not rule.show_key else "")
     if (
@@ -80,17 +152,6 @@ def status(limiter: Limiter, rule: Rule, key: Client) -> bool:
     return True
 
 
-def reset(limiter: Limiter, rule: Rule, key: Client) -> None:
-    _need_live_store(limiter)
-    # A computed limit may have counted in a period that `status` does not try.
-    was_counted = status(limiter, rule, key) or callable(rule.limit)
-    if not ask(limiter, lambda: limiter.areset(rule, key)):
-        raise ClickException("the store did not confirm the reset")
-    if was_counted:
-        say()
-        say("That is now reset. Running servers let the client in within a second.", "bold")
-
-
 def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
     """For a limit that only a real request could tell. A store cannot list a client's counters."""
     algorithm = limiter.find_algorithm(rule)
@@ -103,7 +164,7 @@ def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
     copy = copy_limiter(limiter, limit=None, period=None, controls=False, rules=own)
     decision = ask(copy, lambda: copy.apeek(probe, key))
     if decision.degraded:
-        raise ClickException("the store stopped answering")
+        raise click.ClickException("the store stopped answering")
     say(f"Rule {rule.name!r} computes its limit from each request, so the limit is not known here.")
     if until := max((quota.banned_until or 0 for quota in decision.quotas), default=0):
         say(f"The client is banned for {ceil(until - limiter.clock()):,} s more.", "red")
@@ -153,9 +214,3 @@ def _show(decision: Decision, passed_over: Sequence[str] = (), digest: str = "")
             ),
             text_columns=3,
         )
-
-
-def _need_live_store(limiter: Limiter) -> None:
-    require_counts(limiter)
-    if failure := store_failure(limiter):
-        raise ClickException(f"the store does not answer: {failure}")

@@ -6,7 +6,11 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import TypeVar
 
+import click
+
 from throttle_core import Batch, Change, Limiter, StoreError
+
+from ._servers import require_counts
 
 _Answer = TypeVar("_Answer")
 _TIME_TO_CONNECT = 3
@@ -54,6 +58,12 @@ def store_failure(limiter: Limiter, *, writing: bool = False) -> str:
     except StoreError as error:
         return _without_password(str(error)) or "StoreError"
     return ""
+
+
+def require_live_store(limiter: Limiter) -> None:
+    require_counts(limiter)
+    if failure := store_failure(limiter):
+        raise click.ClickException(f"the store does not answer: {failure}")
 
 
 def _probe_keys(limiter: Limiter) -> list[str]:
