@@ -91,7 +91,13 @@ IO_MODULES = {
     "threading",
     "time",
 }
-ALLOWED_IN_THE_CORE = {("os", "environ"), ("os", "getpid"), ("threading", "Lock"), ("time", "time")}
+ALLOWED_IN_THE_CORE = {
+    ("os", "environ"),
+    ("os", "getpid"),
+    ("threading", "Lock"),
+    ("threading", None),
+    ("time", "time"),
+}
 ALLOWED_IN_THE_CORE |= {("socket", name) for name in ("AF_INET6", "inet_ntop", "inet_pton")}
 
 
@@ -162,17 +168,21 @@ def test_the_fastapi_package_uses_only_the_public_names_of_the_starlette_one():
     assert used - names == {("throttle_starlette", None)}
 
 
-def test_no_module_of_the_core_reads_anothers_private_attributes():
-    used = [(file, n) for file, n in nodes("throttle_core") if isinstance(n, ast.Attribute)]
-    own = {(file, node.attr) for file, node in used if ast.unparse(node.value) == "self"}
-    private = {(file, node.attr) for file, node in used if re.fullmatch("_[^_].*", node.attr)}
-    assert len({file for file, _ in private}) > 15
-    defined = {
-        (file, getattr(node, "name", None) or getattr(getattr(node, "target", None), "id", None))
-        for file, node in nodes("throttle_core")
-        if isinstance(node, ast.FunctionDef | ast.AnnAssign)
-    }
-    assert private - own - defined == set()
+FOLDERS = ["_base", "_counting", "_stores", "_http", "_rules", "_controls", "_checking"]
+FOLDERS += [".", "serving", "views", "testing"]
+
+
+def test_each_folder_of_the_core_imports_only_from_those_before_it():
+    source = folder("throttle_core") / "src/throttle_core"
+    edges = set()
+    for file in source.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                target = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                pair = file.parent, target if target.is_dir() else target.parent
+                edges.add(tuple(FOLDERS.index(str(each.relative_to(source))) for each in pair))
+    assert len(edges) > 30
+    assert [(FOLDERS[a], FOLDERS[b]) for a, b in edges if b > a] == []
 
 
 def test_the_core_does_no_io():

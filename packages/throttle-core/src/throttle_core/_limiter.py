@@ -4,25 +4,23 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ._clients.proxies import Proxies
-from ._config import checks
-from ._config.options import LimiterOptions, with_defaults
-from ._config.rates import Duration, parse_duration
-from ._config.rule import Rule
-from ._config.rule_set import Asked, Rules
-from ._controls.api import Controls
-from ._engine import Engine, find_joinable
-from ._errors import ConfigError, bad_option
+from ._base import checks
+from ._base.errors import ConfigError, bad_option
+from ._base.rates import Duration, parse_duration
+from ._checking.charges import check_cost
+from ._checking.decision import Decision, LazyDecision, check_decision, not_a_decision
+from ._checking.engine import Engine, find_joinable
+from ._checking.plan import Policy
+from ._http.proxies import Proxies
 from ._http.request import RequestInfo
 from ._http.response import HeaderPairs
-from ._plugins import open_monitors
-from ._policies.charges import check_cost
-from ._policies.policy import Policy
-from ._results.decision import Decision
-from ._results.lazy_decision import LazyDecision, check_decision, not_a_decision
-from ._shared import SharedValue
-from ._stores.protocol import Store
-from ._stores.steps import Steps, arun, do_all, run
+from ._operating import Controls
+from ._options import LimiterOptions, with_defaults
+from ._plugins import open_monitors, open_store
+from ._rules.rule import Rule
+from ._rules.rule_set import Asked, Rules
+from ._stores.protocol import Steps, Store, arun, do_all, run
+from ._stores.swaps import SharedValue
 
 
 class Limiter:
@@ -49,7 +47,7 @@ class Limiter:
         """
         self._options = with_defaults(options)
         self.clock = checks.callback("clock", self._options["clock"])
-        self.engine = Engine(self._options)
+        self.engine = Engine(self._options, open_store(self._options["store"]))
         """For `throttle_core.views`. It is not public, and may change in any release."""
         self._policies = self.engine.policies
         self.controls = Controls(self.engine, self._to_milliseconds)

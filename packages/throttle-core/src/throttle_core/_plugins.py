@@ -7,9 +7,8 @@ from typing import Any, cast
 
 import pluggy
 
-from ._config.checks import callback, several
-from ._errors import ConfigError, bad_option, suggest
-from ._log import log, without_passwords
+from ._base.checks import callback, several
+from ._base.errors import ConfigError, bad_option, log, suggest, without_passwords
 from ._stores.memory import MemoryStore
 from ._stores.protocol import DefaultStore, Store
 
@@ -57,6 +56,10 @@ class _Hooks:
 
 def open_store(option: object) -> Store:
     # No message here repeats the URL, which may hold a password.
+    if option is None:
+        found = (each.hook.throttle_open_default_store() for each in _load_default_stores())
+        # There is none if the core is installed alone.
+        return next((store for stores in found for store in stores), None) or MemoryStore()
     if not isinstance(option, str):
         return _checked(option, "store=")
     if not (parts := _SCHEME.fullmatch(option.strip())):
@@ -76,12 +79,6 @@ def open_store(option: object) -> Store:
         fix=f"install {ours[0]}" if ours else f"install its plugin, or use {_STORE_FORMS}",
     )
     return _checked(store, f"the plugin for {scheme}://")
-
-
-def open_default_store() -> DefaultStore | None:
-    """None if no plugin offers one, as when the core is installed alone."""
-    stores = (each.hook.throttle_open_default_store() for each in _load_default_stores())
-    return next((store for found in stores for store in found), None)
 
 
 @cache  # To look for entry points takes longer than all the rest of making a limiter.

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
 
-from .._algorithms.states import HEAD, LARGEST_STATE, LASTING_TAG, Stored, emptied, is_mark
-from .._clients.addresses import parse_network
-from .._config.rates import Rate, parse_rates
-from .._errors import ConfigError
+from .._base.errors import ConfigError
+from .._base.rates import Rate, parse_rates
+from .._counting.counter import HEAD, LARGEST_STATE, LASTING_TAG, Stored, emptied, is_mark
+from .._http.addresses import parse_network
 
 MAX_CONTROLS = 1000
 _LONGEST_TEXT = 4_000_000
@@ -66,7 +66,7 @@ class Control:
         return parse_rates(self.limit, None) if self.kind == "override" else ()
 
 
-def read(state: bytes | None) -> list[Control] | None:
+def read_controls(state: bytes | None) -> list[Control] | None:
     """None if it is damaged."""
     if not state or is_mark(state):
         return []
@@ -87,19 +87,21 @@ def read(state: bytes | None) -> list[Control] | None:
         return None
 
 
-def written(controls: Sequence[Control], now: int, replaced: bytes | None = None) -> Stored:
+def write_controls(controls: Sequence[Control], now: int, replaced: bytes | None = None) -> Stored:
     """Even an empty document lasts as long as the one that it replaces would have.
 
     That is how another process tells a removal from a document that the store has lost.
     """
-    earlier = HEAD.unpack_from(replaced)[1] if replaced and read(replaced) is not None else now
-    expiry = max([earlier, *map(expiry_of, controls)])
+    earlier = (
+        HEAD.unpack_from(replaced)[1] if replaced and read_controls(replaced) is not None else now
+    )
+    expiry = max([earlier, *map(end_of, controls)])
     if expiry <= now:
         return emptied(now)
     if len(controls) > MAX_CONTROLS:
         raise ConfigError(f"there are {MAX_CONTROLS:,} controls already: remove one, or use a CIDR")
     objects = [
-        {"expires": expiry_of(each), **{n: text for n in _TEXTS if (text := getattr(each, n))}}
+        {"expires": end_of(each), **{n: text for n in _TEXTS if (text := getattr(each, n))}}
         for each in controls
     ]
     text = json.dumps(objects).encode()
@@ -109,12 +111,15 @@ def written(controls: Sequence[Control], now: int, replaced: bytes | None = None
     return state, expiry - now
 
 
-def expiry_of(control: Control) -> int:
+def end_of(control: Control) -> int:
     return round(control.expires * 1000)
 
 
 def _control(fields: dict[str, str]) -> Control:
     texts = {name: str(fields.get(name, "")) for name in _TEXTS}
     control = Control(expires=int(fields["expires"]) / 1000, **texts)
-    _ = control.network, control.rates  # What cannot be read must fail now, and not in a request.
+    _ = (
+        control.network,
+        control.rates,
+    )  # What cannot be read_controls must fail now, and not in a request.
     return control

@@ -1,17 +1,72 @@
 """This process's copy of the controls. Requests refresh it; there is no thread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
+from .._base.errors import StoreError, log
+from .._base.processes import make_lock
 from .._counting.batch import Batch, Change
-from .._errors import StoreError
-from .._locks import ProcessLock
-from .._log import log
-from .._stores.direct import DirectStore
-from .._stores.steps import Steps
-from . import document
-from .active import ActiveControls
-from .document import Control, expiry_of
+from .._http.addresses import IPV6, NO_ADDRESS, Networks
+from .._http.clients import Client
+from .._http.identity import CUSTOM, NAMED_PEER, PREFLIGHT, digest, is_custom
+from .._stores.guard import DirectStore
+from .._stores.protocol import Steps
+from .document import Control, end_of, read_controls, write_controls
+
+
+class Targets:
+    """Blocks, or allows."""
+
+    def __init__(self, controls: Sequence[Control]) -> None:
+        self.by_key = {each.key: each for each in controls if each.key}
+        self._by_network = {each.network: each for each in controls if each.network}
+        self._sizes = sorted({last - first + 1 for first, last in self._by_network})
+        self._networks = Networks(self._by_network)
+
+    def find_by_address(self, client: Client) -> Control | None:
+        if client.number not in self._networks:
+            return None
+        starts = ((client.number - client.number % size, size) for size in self._sizes)
+        return next(filter(None, (self._by_network.get((n, n + size - 1)) for n, size in starts)))
+
+    def find_by_key(self, identity: str | None) -> Control | None:
+        return self.by_key.get(name_of(identity)) if identity and self.by_key else None
+
+
+class ActiveControls:
+    """It never changes: a limiter swaps it for another."""
+
+    def __init__(self, controls: Iterable[Control] = ()) -> None:
+        self.controls = controls = list(controls)
+        self.blocks = Targets([each for each in controls if each.kind == "block"])
+        self.allows = Targets([each for each in controls if each.kind == "allow"])
+        self._overrides: dict[str, dict[str, Control]] = {}
+        for each in controls:
+            if each.kind == "override":
+                self._overrides.setdefault(each.rule, {})[each.key or each.address] = each
+        self.addresses = Networks(map(_find_range, controls))
+        """A client outside these meets no control, as long as it is counted by its address."""
+
+    def find_override(self, rule: str, identity: str) -> Control | None:
+        if (overrides := self._overrides.get(rule)) is None:
+            return None
+        return overrides.get(name_of(identity)) or overrides.get("")
+
+
+def name_of(identity: str) -> str:
+    """As a control holds it: an address as it is, and a key, which may be a secret, as a digest."""
+    identity = identity.removeprefix(PREFLIGHT)
+    if identity.startswith(NAMED_PEER):  # A rule by address, called with a key that is none.
+        identity = CUSTOM + identity[1:]
+    return digest(identity) if is_custom(identity) else identity
+
+
+def _find_range(control: Control) -> tuple[int, int]:
+    if control.network:
+        return control.network
+    # A control by key may name a peer that has no address. An override for all names everybody.
+    return NO_ADDRESS, NO_ADDRESS if control.key else 2 * IPV6
+
 
 _REFRESH_EVERY = 1000
 _IN_AN_OUTAGE = 5000
@@ -33,7 +88,7 @@ class ControlsReplica:
     ) -> None:
         self._store, self._breaker, self._key = store, store.breaker, key
         self._on_change = on_change
-        self._lock = ProcessLock()
+        self._lock = make_lock()
         self._state: bytes | None = None
         self._stored: list[Control] = []
         self._live: list[Control] = []
@@ -76,7 +131,7 @@ class ControlsReplica:
         state = yield from self._store.get(self._key, now)
         for _ in range(_MOST_TRIES):
             stored = self._adopt(state, self._ticket(), now)
-            new, time_to_live = document.written(change(stored), now, state)
+            new, time_to_live = write_controls(change(stored), now, state)
             batch = Batch([self._key], [Change("swap", "", time_to_live, swap=(state, new))], now)
             outcome = yield from self._store.apply(batch)
             if outcome.admitted:
@@ -92,7 +147,7 @@ class ControlsReplica:
         with self._lock.get():
             stored = self._stored if state == self._state else _parse(state)
             if ticket > self._adopted:
-                if state is None and any(expiry_of(each) > now + _SKEW for each in self._stored):
+                if state is None and any(end_of(each) > now + _SKEW for each in self._stored):
                     log.warning(
                         "The controls have vanished from the store, so no block, allow or override "
                         "is in force. The store was flushed or evicted them: add them again."
@@ -100,14 +155,14 @@ class ControlsReplica:
                 self._answered_at = now
                 self._state, self._stored, self._adopted = state, stored, ticket
                 self._activate(now)
-        return [each for each in stored if expiry_of(each) > now]
+        return [each for each in stored if end_of(each) > now]
 
     def _activate(self, now: int) -> None:
-        live = [each for each in self._stored if expiry_of(each) > now]
+        live = [each for each in self._stored if end_of(each) > now]
         if live != self._live:
             self._live = live
             self._on_change(ActiveControls(live))
-        until = min([self._read_at + _REFRESH_EVERY, *map(expiry_of, live)])
+        until = min([self._read_at + _REFRESH_EVERY, *map(end_of, live)])
         times = range(now - _REFRESH_EVERY, int(max(until, now)))
         self.good_for = range(0) if self._is_too_old(now) else times
 
@@ -118,6 +173,6 @@ class ControlsReplica:
 
 
 def _parse(state: bytes | None) -> list[Control]:
-    if (controls := document.read(state)) is None:
+    if (controls := read_controls(state)) is None:
         log.warning("The stored controls are damaged, so none is in force. Add the controls again.")
     return controls or []

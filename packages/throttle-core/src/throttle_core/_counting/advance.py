@@ -1,15 +1,43 @@
-"""All or none: the pure function that applies a batch to the states of its keys."""
+"""Every algorithm by name, and the pure function that applies a batch, all or none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._algorithms.ban import Ban, Strikes
-from .._algorithms.counter import Counter
-from .._algorithms.sliding_log import Seed
-from .._algorithms.states import LASTING_TAG, is_mark
-from .._algorithms.table import ALGORITHMS, AT_ONCE
+from .ban import Ban, Strikes
 from .batch import Batch, Change, Outcome, Write, batch_of, doing
+from .counter import LASTING_TAG, Counter, is_mark
+from .fixed_window import CalendarWindow, FixedWindow
+from .sliding_log import Seed, SlidingLog
+from .sliding_window import SlidingWindow
+from .slots import Slots
+from .token_bucket import TokenBucket
+
+
+class Algorithm(NamedTuple):
+    counter: type[Counter]
+    suffix: str
+    """It ends the algorithm's keys and kinds of change, so it is part of the stored format."""
+
+    def kind(self, action: str) -> str:
+        return f"{action}-{self.suffix}" if self.suffix else action
+
+    def counter_name(self, period: int) -> str:
+        if self.counter is Slots:
+            return self.suffix  # Its period is the lease, which may change while slots are held.
+        return f"{period}:{self.suffix}" if self.suffix else f"{period}"
+
+
+ALGORITHMS = {
+    "sliding-window": Algorithm(SlidingWindow, ""),
+    "sliding-log": Algorithm(SlidingLog, "log"),
+    "token-bucket": Algorithm(TokenBucket, "bucket"),
+    "fixed-window": Algorithm(FixedWindow, "fixed"),
+    "calendar": Algorithm(CalendarWindow, "calendar"),
+}
+AT_ONCE = Algorithm(Slots, "places")
+"""A rate chooses it, not `algorithm=`."""
+
 
 _KINDS: dict[str, type[Counter] | type[Ban]] = {
     "ban": Ban,

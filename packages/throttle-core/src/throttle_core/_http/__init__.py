@@ -1,1 +1,1 @@
-"""A request, a response, the header styles and the refusal's body."""
+"""A request, its client's address, the rate-limit headers, and a refusal's response."""

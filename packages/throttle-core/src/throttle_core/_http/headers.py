@@ -5,12 +5,11 @@ from functools import lru_cache
 from numbers import Number
 from urllib.parse import quote
 
-from .._config.checks import callback, choice, not_awaitable, several
+from .._base.checks import callback, choice, not_awaitable, several
+from .._base.errors import ConfigError, brief
 from .._counting.advance import DetailedOutcome
 from .._counting.batch import Batch, Change
-from .._errors import ConfigError, brief
-from .._results.quota import Quota
-from .._results.usage import find_tightest
+from .._counting.standing import Quota, find_tightest
 from .response import HeaderPairs, make_header_safe
 
 _Changes = Sequence[Change]

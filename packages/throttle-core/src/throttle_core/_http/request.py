@@ -1,10 +1,14 @@
 """A request, as an adapter describes it and as callbacks see it."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from .._base.errors import bad_option
+
+HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 NO_PEER = "unix"
 """The address of a request that has none."""
 
@@ -158,3 +162,12 @@ def build_request(info: RequestInfo, ip: str | None, address: str) -> Request:
         params=getattr(info, "params", None),
         native=getattr(info, "native", None),
     )
+
+
+def header_name(option: str, name: object) -> str:
+    if not isinstance(name, str) or not HTTP_TOKEN.fullmatch(name.strip()):
+        raise bad_option(option, name, 'use the name of one header, like "X-Real-IP"')
+    if name.strip().startswith("HTTP_"):
+        spelt = name.strip().removeprefix("HTTP_").replace("_", "-").title()
+        raise bad_option(option, name, f'use the name that is sent: "{spelt}"')
+    return name.strip().lower()

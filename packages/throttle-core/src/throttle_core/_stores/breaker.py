@@ -2,9 +2,8 @@
 
 from collections import deque
 
-from .._errors import StoreError
-from .._locks import ProcessLock
-from .._log import log, without_passwords
+from .._base.errors import StoreError, log, without_passwords
+from .._base.processes import make_lock
 
 _FAILURES_TO_OPEN = 3
 _PROBE_EVERY = 1000
@@ -21,7 +20,7 @@ class Breaker:
 
     def __init__(self, store_url: str) -> None:
         self._store_url = store_url
-        self._lock = ProcessLock()
+        self._lock = make_lock()
         self.round = 0
         """Read it before a call, and pass it to `failed`."""
         self._failures = 0

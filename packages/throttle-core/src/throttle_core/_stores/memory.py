@@ -9,13 +9,12 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 
-from .._algorithms.states import expiry_of
-from .._config.checks import is_int
+from .._base.checks import is_int
+from .._base.errors import bad_option, log
+from .._base.processes import make_lock
 from .._counting.advance import advance, weigh_state
 from .._counting.batch import Batch, Outcome, Write
-from .._errors import bad_option
-from .._locks import ProcessLock
-from .._log import log
+from .._counting.counter import expiry_of
 
 _MOST_RECENT = 4096
 _SHARDS = 256
@@ -57,7 +56,7 @@ class MemoryStore:
         if not is_int(max_keys) or max_keys < 1:
             raise bad_option("max_keys", max_keys, "use a whole number, 1 or more")
         self._max_keys = max_keys
-        self._lock = ProcessLock()
+        self._lock = make_lock()
         self._states: _Part = {}
         self._shards: defaultdict[int, _Part] = defaultdict(dict)
         self._unswept: list[int] = []

@@ -1,7 +1,11 @@
-"""The protocol between the limiter and a store. It is frozen: later methods will be optional."""
+"""The protocol between the limiter and a store, and how a call to a store is written only once.
 
-from collections.abc import Sequence
-from typing import Any, Protocol, runtime_checkable
+The protocol is frozen: later methods will be optional. `Steps` are a generator that yields each
+call to a store, and is sent the result or thrown the error, by sync or by async code.
+"""
+
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar, cast, runtime_checkable
 
 from .._counting.batch import Batch, Outcome
 
@@ -54,3 +58,57 @@ class DefaultStore(Store, Protocol):
 
     def name_after(self, limiter: Any, app: object) -> None:
         """Learn which limiter it serves, and the app that this was made for, if any."""
+
+
+Result = TypeVar("Result")
+
+
+class StoreCall(NamedTuple):
+    blocking: Callable[..., object]
+    awaiting: Callable[..., Awaitable[object]]
+    arguments: tuple[object, ...]
+
+
+Steps = Generator[StoreCall, Any, Result]
+
+
+def do_all(jobs: Iterable[Steps[bool]]) -> Steps[bool]:
+    """Do each job, even if the task is cancelled during an earlier one. True if all succeed."""
+    remaining, has_failed = iter(jobs), False
+    for job in remaining:
+        try:
+            has_failed |= not (yield from job)
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from do_all(remaining)
+            raise
+    return not has_failed
+
+
+def run(steps: Steps[Result]) -> Result:
+    try:
+        call = next(steps)
+        while True:
+            try:
+                result = call.blocking(*call.arguments)
+            except BaseException as error:
+                call = steps.throw(error)
+            else:
+                call = steps.send(result)
+    except StopIteration as done:
+        return cast(Result, done.value)
+
+
+async def arun(steps: Steps[Result]) -> Result:
+    try:
+        call = next(steps)
+        while True:
+            try:
+                result = await call.awaiting(*call.arguments)
+            except BaseException as error:
+                call = steps.throw(error)
+            else:
+                call = steps.send(result)
+    except StopIteration as done:
+        return cast(Result, done.value)

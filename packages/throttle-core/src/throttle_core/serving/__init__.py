@@ -3,13 +3,12 @@
 The core has no event loop and no thread of its own: each of these is handed the means.
 """
 
-from .._processes import PerProcess
-from .._signatures import read_signature
-from .._stores.timeouts import choose_timeout
-from ._async import apply_or_undo
-from ._holder import LimiterHolder
+from .._base.checks import read_signature
+from .._base.processes import PerProcess
+from .._base.rates import choose_timeout
+from .._wrapping import LimiterHolder
 from ._inbox import Inbox
-from ._keeper import Keeper
+from ._keeper import Keeper, apply_or_undo
 from ._owed import OwedReleases
 
 __all__ = [

@@ -1,15 +1,14 @@
 """Keeping a request's slots: their leases are renewed by a timer until the request ends."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakMethod
 
+from .._checking.decision import Decision, check_decision
+from .._counting.batch import Batch, Outcome
 from .._limiter import Limiter
-from .._results.decision import Decision
-from .._results.lazy_decision import check_decision
-from ._async import start_task, wait_for_task
 
 _RENEWALS_PER_LEASE = 3
 _LONGEST_WAIT_FOR_A_VIEW = 0.25
@@ -188,3 +187,57 @@ class _HeldBody:
                 close()
         finally:
             self.keeper.close()
+
+
+async def apply_or_undo(
+    loop: Any, apply: Callable[[Batch], Coroutine[Any, Any, Outcome]], batch: Batch
+) -> Outcome:
+    """Call `apply(batch)` so that a cancellation loses nothing. A store's `aapply` can use this.
+
+    A batch that takes slots runs to its end, and is undone if its caller was cancelled meanwhile:
+    that caller would never release them. A batch that settles or releases runs to its end too.
+
+    Args:
+        loop: The running asyncio loop.
+        apply: The store's own way to apply a batch.
+        batch: What `aapply` was given.
+    """
+    if not any(each.kind == "spend-places" or each.action == "settle" for each in batch.changes):
+        return await apply(batch)
+    call = start_task(loop, apply(batch))
+
+    async def undo() -> None:
+        with suppress(Exception):
+            if (refund := (await call).undo()).keys:
+                await apply(refund)
+
+    try:
+        await wait_for_task(loop, call)
+    except BaseException:
+        if not loop.is_closed():
+            start_task(loop, undo())
+        raise
+    outcome: Outcome = call.result()
+    return outcome
+
+
+def start_task(loop: Any, work: Coroutine[Any, Any, object]) -> Any:
+    """A loop holds a task only weakly, so a timer that is never due holds it until it is done."""
+    task = loop.create_task(work)
+    anchor = loop.call_later(86_400, task.done)
+    task.add_done_callback(lambda _: anchor.cancel())
+    return task
+
+
+async def wait_for_task(loop: Any, task: Any, at_most: float | None = None) -> None:
+    """To cancel this wait leaves the task running."""
+    ended = loop.create_future()
+
+    def end(*_: object) -> None:
+        if not ended.done():
+            ended.set_result(None)
+
+    task.add_done_callback(end)
+    if at_most:
+        loop.call_later(at_most, end)
+    await ended

@@ -12,20 +12,24 @@ from threading import Barrier
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from .._algorithms.states import HEAD, LARGEST_STATE, LASTING_TAG
-from .._algorithms.table import ALGORITHMS
-from .._config.rule import Rule
+from .._counting.advance import ALGORITHMS
 from .._counting.batch import Batch, Change
+from .._counting.counter import HEAD, LARGEST_STATE, LASTING_TAG
 from .._limiter import Limiter
+from .._rules.rule import Rule
 from .._stores.protocol import Store
 from ._clock import FakeClock
-from ._histories import HISTORIES, MINUTE, START, History, play
-from ._probes import (
+from ._histories import (
+    HISTORIES,
+    MINUTE,
+    START,
     FailsWhenRead,
+    History,
     assert_exact,
     assert_store_error,
     contended,
     in_a_child,
+    play,
     spending,
     units_used,
 )

@@ -1,16 +1,20 @@
-"""Random histories of batches, played on a store and on a plain dict side by side."""
+"""What the conformance suite asks of a store: random histories, and single probes."""
 
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from hypothesis import strategies as st
 
-from .._algorithms.slots import MAX_SLOTS
-from .._algorithms.states import MAX_COUNT
-from .._algorithms.table import ALGORITHMS, AT_ONCE
-from .._config.rates import MAX_LIMIT, MAX_PERIOD
-from .._counting.advance import DetailedOutcome, advance, build_settlement
+from .._base.errors import StoreError
+from .._base.rates import MAX_LIMIT, MAX_PERIOD, MAX_SLOTS
+from .._counting.advance import ALGORITHMS, AT_ONCE, DetailedOutcome, advance, build_settlement
 from .._counting.batch import Batch, Change, batch_of
+from .._counting.counter import MAX_COUNT
+from .._counting.sliding_window import SlidingWindow
 from .._stores.protocol import Store
 
 START = 1_800_000_000_000
@@ -153,3 +157,67 @@ def _settling(outcome: DetailedOutcome, cost: int, now: int) -> Batch:
         key: build_settlement(counter, cost) for key, counter in outcome.find_charged().items()
     }
     return batch_of(changes, now)
+
+
+_RAISED = 255
+
+
+def in_a_child(count: Callable[[], int]) -> Callable[[], int]:
+    """Starts counting in a fork, and returns a function that waits for the result."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if not child:
+        try:
+            os._exit(count())
+        finally:
+            os._exit(_RAISED)
+
+    def result() -> int:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert 0 <= status < _RAISED, "The store raised in a forked process, alone or in a race."
+        return status
+
+    return result
+
+
+class _SlowToRead(list[Change]):
+    """Gives other threads time to cut in between a store's read and its write."""
+
+    def __iter__(self) -> Iterator[Change]:
+        time.sleep(0.0002)
+        return super().__iter__()
+
+
+class FailsWhenRead(list[Change]):
+    def __iter__(self) -> Iterator[Change]:
+        raise StoreError("a failure that the conformance suite made")
+
+
+def assert_store_error(name: str, call: Callable[[], object]) -> None:
+    try:
+        result = call()
+    except StoreError:
+        return
+    except Exception as error:
+        result = error
+    raise AssertionError(f"A failure in {name}() must raise StoreError, and it gave {result!r}.")
+
+
+def contended(key: str, limit: int) -> Batch:
+    return Batch([key], _SlowToRead([Change("spend", "race", MINUTE, limit, 1)]), START)
+
+
+def assert_exact(admitted: int, limit: int, racers: str) -> None:
+    assert admitted == limit, (
+        f"The store is not atomic: racing {racers} got {admitted} past a limit of {limit}. Nothing "
+        "may write a batch's keys between its read and its writes."
+    )
+
+
+def spending(key: str, cost: int = 1, now: int = START) -> Batch:
+    return Batch([key], [Change("spend", "rule", MINUTE, 100, cost)], now)
+
+
+def units_used(store: Store, key: str) -> int:
+    (state,) = store.get([key], START)
+    return SlidingWindow(Change("check", "rule", MINUTE), state, START).used

@@ -1,12 +1,19 @@
 """What a package for a web framework is made of. See docs/writing-an-adapter.md."""
 
-from .._config.rule_set import Asked, Rules
-from ._extension import Extension
-from ._limit import LimitOptions, Rates, ViewLimit
-from ._marks import PlacedLimit, decorate, decorate_class, is_exempt, limits_on, mark_exempt
+from .._rules.rule_set import Asked, Rules
+from ._framework import Extension, describe_request, has_default_page, has_own_message, status_of
+from ._limit import (
+    LimitOptions,
+    PlacedLimit,
+    Rates,
+    ViewLimit,
+    decorate,
+    decorate_class,
+    is_exempt,
+    limits_on,
+    mark_exempt,
+)
 from ._preview import preview
-from ._refusals import has_default_page, has_own_message, status_of
-from ._request import describe_request
 from ._route import Route
 from ._site import Site, find_site
 from ._visit import Visit

@@ -1,16 +1,24 @@
-"""The arguments of one `limit(...)`, checked where it is written and named where it is used."""
+"""A `limit(...)`: its arguments, and the marks that it leaves on a view for a site to see.
 
+The marks are attributes, which `functools.wraps` carries up through other decorators.
+"""
+
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Any, TypedDict
+from functools import partial, update_wrapper
+from itertools import count
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
-from .._clients.key_functions import KeyFunction, KeyWithFallback, everyone, key_option
-from .._config import checks
-from .._config.rates import Duration, bare_number
-from .._config.rule import Rule
-from .._config.rule_arguments import Anchor, Bans, Limit, Message
-from .._errors import ConfigError
+from .._base import checks
+from .._base.errors import ConfigError, brief
+from .._base.rates import Duration, bare_number
+from .._checking.plan import can_replace
 from .._http.request import Request
+from .._rules.arguments import Anchor, Bans, Limit, Message
+from .._rules.keys import KeyFunction, KeyWithFallback, everyone, key_option
+from .._rules.rule import Rule
 
 Rates = Limit | Rule | Sequence[Rule]
 """What `limit` takes: rates, a function that computes them, or one or several rules."""
@@ -104,3 +112,183 @@ def _as_one(rates: list[Any]) -> Limit:
         return [text for each in found for text in checks.several(each)] or None
 
     return all_rates
+
+
+View = Callable[..., Any]
+_Marked = TypeVar("_Marked")
+
+_LIMIT = "_throttle_limit_"  # One attribute each, as some decorators merge two functions' marks.
+_LAYER = "_throttle_layer"
+_ABOVE = "_throttle_above"
+_ON_CLASS = "_throttle_class_limits"
+_EXEMPT = "_throttle_exempt"
+_next_serial = count().__next__
+
+
+@dataclass(eq=False)
+class PlacedLimit:
+    """A limit on one view. The view is what names the limit's counters.
+
+    Attributes:
+        limit: The arguments of the `limit(...)`.
+        name: The name of its counters, unless a rule has a `name=` of its own.
+        subject: What it is named after. Two limits of one name and subject are one view that
+            is served at several URLs.
+        first: The number of its first unnamed rule, among all those on the view.
+        is_served: Whether a site has found it on one of its routes.
+        is_written_above: If a package sets this, serving the function without the limit is an
+            error at any URL.
+        serial: The order in which limits were placed.
+    """
+
+    limit: ViewLimit
+    name: str
+    subject: object
+    first: int = 1
+    is_served: bool = False
+    is_written_above: bool = False
+    serial: int = field(default_factory=_next_serial)
+
+    @classmethod
+    def on(cls, subject: object, limit: ViewLimit, first: int = 1) -> "PlacedLimit":
+        """Place a limit on a function or class, and name it by that one's module and name."""
+        return cls(limit, _name_of(subject), subject, first)
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """The limit's rules, each with its final name."""
+        return self.limit.rules(self.name, self.first)
+
+
+def find_replacing_rules(limits: Iterable[PlacedLimit]) -> tuple[Rule, ...]:
+    """The rules of these limits that replace `per_view` for a request which they charge."""
+    rules = [rule for each in limits if not each.limit.keeps_per_view for rule in each.rules]
+    return tuple(filter(can_replace, rules))
+
+
+class _Layer(NamedTuple):
+    wrapper: View
+    view: View
+    limits: Sequence[PlacedLimit]
+
+
+def decorate(
+    view: View,
+    placed: PlacedLimit | None,
+    wrap: Callable[[View, Sequence[PlacedLimit]], View],
+    hidden: object = None,
+) -> Any:
+    """Put a limit on a view. Adjacent limits share one wrapper, and so one store call.
+
+    Args:
+        view: The function to limit. It may be the wrapper of another limit.
+        placed: The limit. With None the view gets a wrapper, but no further limit.
+        wrap: `wrap(view, limits)` returns a function that checks the limits and calls the view.
+        hidden: A function inside the view, whose marks a decorator has failed to copy.
+
+    Returns:
+        The wrapper, with the view's name and marks.
+
+    Raises:
+        ConfigError: `view` is not callable.
+    """
+    if not callable(view):
+        raise ConfigError(
+            f'{brief(view)} is not a view. A limit needs its brackets, as in @limit("5/minute")'
+        )
+    inner, limits = view, [placed] if placed else []
+    # Not by the mark alone: a decorator in between, such as login_required, has a copy of it.
+    layer = getattr(view, _LAYER, None)
+    if layer and layer.wrapper is view:
+        together = [*limits, *layer.limits]
+        if not any(each.limit.stands_alone for each in together):
+            inner, limits = layer.view, together
+    wrapper = wrap(inner, limits)
+    own = dict(vars(wrapper))
+    update_wrapper(wrapper, view)
+    vars(wrapper).update(own, **{_LAYER: _Layer(wrapper, inner, limits)})
+    if placed:
+        vars(wrapper)[f"{_LIMIT}{placed.serial}"] = placed
+        _number([*limits_on(wrapper), *limits_on(hidden)])
+        below: Any = view
+        while inspect.isfunction(below):
+            vars(below)[_ABOVE] = below, placed
+            below = getattr(below, "__wrapped__", None)
+    return wrapper
+
+
+def decorate_class(cls: Any, limit: ViewLimit, decorator: Callable[[View], View]) -> None:
+    """Have a class's `as_view` put `decorator` on each function that it makes, for subclasses too.
+
+    Raises:
+        ConfigError: The class has no `as_view`.
+    """
+    if not hasattr(cls, "as_view"):
+        raise ConfigError(
+            f"{cls.__name__} is not a view class: put the limit on one of its methods"
+        )
+    if any(limit.arguments == earlier.arguments for earlier in vars(cls).get(_ON_CLASS, ())):
+        return
+    original = inspect.getattr_static(cls, "as_view")
+
+    def as_view(subclass: type, /, *args: Any, **kwargs: Any) -> View:
+        return decorator(original.__get__(None, subclass)(*args, **kwargs))
+
+    cls.as_view = classmethod(as_view)
+    setattr(cls, _ON_CLASS, [limit, *vars(cls).get(_ON_CLASS, ())])
+
+
+def limits_on(view: object, owner: object = None, method: str = "") -> list[PlacedLimit]:
+    """Return the limits that are on a view, from the top.
+
+    Any that were placed with no subject are now named after `owner`, or after its `method`.
+    """
+    marks = getattr(view, "__dict__", {})
+    limits = [mark for name, mark in marks.items() if name.startswith(_LIMIT)]
+    limits.sort(key=lambda placed: -placed.serial)
+    if owner and (nameless := [placed for placed in limits if placed.subject is None]):
+        for placed in nameless:
+            placed.name, placed.subject = f"{_name_of(owner)}.{method}".rstrip("."), owner
+        _number(limits)
+    return limits
+
+
+def find_limit_left_out(view: object) -> PlacedLimit | None:
+    """A limit that was put on this very function or its class too late to be served with it."""
+    below, placed = getattr(view, _ABOVE, (None, None))
+    if view is not None and below == view:
+        return placed
+    cls = getattr(view, "view_class", None) or getattr(view, "cls", None)
+    present = [each.limit for each in limits_on(view)]
+    absent = [limit for limit in getattr(cls, _ON_CLASS, ()) if limit not in present]
+    return PlacedLimit.on(cls, absent[0]) if absent else None
+
+
+def mark_exempt(target: _Marked) -> _Marked:
+    """Mark a view, class or other object as exempt from the site's limits, and return it."""
+    setattr(getattr(target, "__func__", target), _EXEMPT, True)
+    return target
+
+
+def is_exempt(*targets: object) -> bool:
+    """Whether `mark_exempt` has marked any of these.
+
+    A class's exemption is not inherited: nobody who adds a subclass would think of it.
+    """
+    return any(_EXEMPT in getattr(target, "__dict__", ()) for target in targets)
+
+
+def _number(limits: Sequence[PlacedLimit]) -> None:
+    """Decorators are applied from the bottom, so each new one moves the others down."""
+    taken: dict[str, int] = {}
+    for placed in limits:
+        above = taken.get(placed.name, 0)
+        placed.first = max(placed.first, above + 1)
+        taken[placed.name] = above + placed.limit.unnamed
+
+
+def _name_of(subject: object) -> str:
+    while isinstance(subject, partial):
+        subject = subject.func
+    named: Any = subject if hasattr(subject, "__qualname__") else type(subject)
+    return f"{named.__module__}.{named.__qualname__}"

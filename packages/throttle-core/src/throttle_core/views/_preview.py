@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from .._checking.decision import Decision
+from .._checking.planner import PerView
 from .._http.request import Request, RequestInfo
 from .._limiter import Limiter
-from .._policies.policies import PerView
-from .._results.decision import Decision
-from .._stores.steps import arun
+from .._stores.protocol import arun
 from ._route import Route
 from ._site import Site
 

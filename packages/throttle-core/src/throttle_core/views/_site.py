@@ -6,22 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
-from .._clients.key_functions import KeyWithFallback, Param, is_ready_made
-from .._config.checks import no_unknown_options, several
-from .._config.options import LimiterOptions
-from .._config.rule import Rule
-from .._config.rule_set import Rules
-from .._errors import ConfigError
+from .._base.checks import no_unknown_options, several
+from .._base.errors import ConfigError, log
+from .._base.processes import make_lock
 from .._http.request import RequestInfo
 from .._limiter import Limiter, name_store
-from .._locks import ProcessLock
-from .._log import log
+from .._options import LimiterOptions
 from .._plugins import ask_frameworks
+from .._rules.keys import KeyWithFallback, Param, is_ready_made
+from .._rules.rule import Rule
+from .._rules.rule_set import Rules
 from .._wrapping import make_limiter
-from ._limit import ViewLimit
-from ._marks import PlacedLimit, find_limit_left_out
-from ._route import Route
-from ._route_paths import PathTree, find_nearest
+from ._limit import PlacedLimit, ViewLimit, find_limit_left_out
+from ._route import PathTree, Route, find_nearest
 
 _MOST_DEAD_LIMITS = 16
 _MOST_SUGGESTIONS = 5
@@ -58,7 +55,7 @@ class Site(ABC):
         for rule in self.per_view.rules("per_view") if self.per_view else ():
             self._policies.charges.site_wide.add(rule.name)
             self._policies.check(rule)
-        self._lock = ProcessLock()
+        self._lock = make_lock()
         self._routes: Sequence[Route] | None = None
         self._owners: dict[str, PlacedLimit] = {}
         self._by_period: dict[tuple[str, float], tuple[int, str]] = {}

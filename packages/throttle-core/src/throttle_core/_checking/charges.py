@@ -1,0 +1,302 @@
+"""A rule's rates and cost, as the keys and changes that a store is given."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
+from urllib.parse import quote
+
+from .._base.checks import is_int, not_awaitable
+from .._base.errors import ConfigError, bad_option, brief
+from .._base.rates import Rate, parse_rates
+from .._counting.advance import ALGORITHMS, AT_ONCE
+from .._counting.batch import Change
+from .._counting.counter import MAX_COUNT
+from .._counting.fixed_window import Cycle, PeriodEnds
+from .._http.identity import digest
+from .._http.request import Request
+from .._rules.arguments import (
+    algorithm_option,
+    check_anchor,
+    check_rates,
+    find_cycle,
+    timezone_option,
+)
+from .._rules.rule import Rule
+
+_NAMESPACE = re.compile(r"[!-z|~]{1,64}")
+_LONGEST_RULE_NAME = 100
+
+
+class SharedKeys:
+    """Keys for a store outside the process.
+
+    This is stored format version 1:
+
+        namespace:v1:{digest of the identity}:rule name:counter
+
+    A counter is "ban", "ban-manual", "strikes", "places" for slots, or the period in milliseconds
+    with any suffix of its algorithm. The braces keep a client's counters in one slot of a Redis
+    cluster.
+    """
+
+    _longest_plain = -1
+    """No identity is stored as it is, since a key may be a secret."""
+    _digest_mark = ""
+
+    def __init__(self, namespace: object, outlive_a_release: bool = True) -> None:
+        self.outlive_a_release = outlive_a_release
+        """Whether the store may hold what an earlier release counted."""
+        if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace.strip()):
+            raise bad_option(
+                "namespace", namespace, "use 1 to 64 ASCII characters, with no space or brace"
+            )
+        # No namespace holds a brace, so this never begins the keys of another.
+        self.prefix = namespace.strip() + ":v1:{"
+        self.of_controls = namespace.strip() + ":v1:controls:{all}"
+        """It is outside the prefix, so that `clear` keeps it."""
+
+    def build_key_maker(self, rule: str, counters: list[str]) -> Callable[[str], tuple[str, ...]]:
+        """A function from an identity to its key for each of these counters."""
+        before, after = self._build_affixes(rule)
+        ends = [after + counter for counter in counters]
+        longest_plain = self._longest_plain
+
+        def keys_for(identity: str) -> tuple[str, ...]:
+            if len(identity) > longest_plain or "\n" in identity:
+                identity = self._digest_mark + digest(identity)
+            keys: tuple[str, ...] = ()
+            for end in ends:
+                keys += (f"{before}{identity}{end}",)
+            return keys
+
+        return keys_for
+
+    def build_prefix(self, rule: str, identity: str) -> str:
+        """What all this client's keys under this rule begin with, and no others."""
+        return self.build_key_maker(rule, [""])(identity)[0]
+
+    def build_shared_key(self, name: str) -> str:
+        """A shared value's key. It names no rule and counter, so it is no client's key."""
+        return f"{self.prefix}{digest(name)}}}:shared"
+
+    def _build_affixes(self, rule: str) -> tuple[str, str]:
+        name = quote(rule, safe="/,")
+        if len(name) > _LONGEST_RULE_NAME:
+            name = f"{name[:_LONGEST_RULE_NAME]}#{digest(rule)}"
+        return self.prefix, f"}}:{name}:"
+
+
+class MemoryKeys(SharedKeys):
+    """Keys that never leave the process: short, and made with no hashing for most requests."""
+
+    _longest_plain = 64
+    _digest_mark = "#"
+
+    def __init__(self, namespace: object) -> None:
+        super().__init__(namespace, outlive_a_release=False)
+        self.prefix = digest(self.prefix)[:8]
+
+    def _build_affixes(self, rule: str) -> tuple[str, str]:
+        return self.prefix + digest(rule)[:8], "\n"
+
+
+_MOST_CACHED = 4096
+_WINDOW, _LOG = "sliding-window", "sliding-log"
+
+# Stores key their caches by a change's identity, so equal changes should be one object.
+_reuse_change = lru_cache(_MOST_CACHED)(Change)
+_reuse_period_ends = lru_cache(_MOST_CACHED)(PeriodEnds)
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """What one rule asks of the store. It is the same for every client, except for the keys."""
+
+    rule: Rule
+    rates: tuple[Rate, ...]
+    cost: int
+    cycle: Cycle | None
+    """Where its calendar periods start, if it has an anchor."""
+    changes: tuple[Change, ...]
+    """The rule's ban and strikes if it has those, and then each rate's change, after any seed."""
+    keys_for: Callable[[str], tuple[str, ...]]
+    """From a client's identity to the key of each change."""
+    never_fits: bool
+    """The cost is more than the limit, so the request is refused whatever the counts are."""
+    needs_follow_up: bool
+    """There is more to do than to count: `count_if`, a slot, a queue, a dry run or `never_fits`."""
+    is_a_guard: bool
+    """It has a ban, `count_if`, slots or a calendar, so by default an outage does not lift it."""
+    shows_key: bool
+    """The rule has `show_key`, and the key is the one that it has declared not secret."""
+
+
+class Charges:
+    """Compiles a rule once for each limit and cost, so that a request only fills in its client."""
+
+    def __init__(
+        self, keys: SharedKeys, algorithm: object, timezone: object, own: Iterable[Rule]
+    ) -> None:
+        self._algorithm = None if algorithm is None else algorithm_option(algorithm)
+        self.site_wide = {rule.name for rule in own}
+        """The names of the rules in `limit=`, `rules=` and `per_view=`."""
+        self._timezone = timezone_option(timezone)
+        self._keys = keys
+        # By name, so that a rule which the app builds for each request replaces the one before.
+        self._compiled: dict[tuple[str, tuple[Rate, ...], int, Cycle | None], Charge] = {}
+        self._parse = lru_cache(maxsize=256, typed=True)(parse_rates)
+
+    def find_algorithm(self, rule: Rule) -> str:
+        """A site's ceiling takes the cheapest algorithm, and every other limit the exact one."""
+        is_site_wide = rule.name in self.site_wide or rule.name.startswith("per_view:")
+        return rule.algorithm or self._algorithm or (_WINDOW if is_site_wide else _LOG)
+
+    def compute(
+        self,
+        rule: Rule,
+        request: Request | None,
+        cost: int | None,
+        override: tuple[Rate, ...] = (),
+        anchor: date | None = None,
+    ) -> Charge | None:
+        """Ask the rule's callbacks for its limit, cost and anchor. None if its limit skips it.
+
+        `cost`, the rates of an `override` and `anchor` are used instead of the rule's own.
+        """
+        rates = override if override and request is None else self.compute_rates(rule, request)
+        if rates is None:
+            return None
+        if cost is None:
+            given = rule.cost(_need(request, rule, "cost")) if callable(rule.cost) else rule.cost
+            cost = check_cost(f"rule {rule.name!r}: cost", given)
+        cycle = self._compute_cycle(rule, request, anchor) if anchor or rule.anchor else None
+        return self.compile(rule, override or rates, cost, cycle)
+
+    def compile(
+        self, rule: Rule, rates: tuple[Rate, ...], cost: int, cycle: Cycle | None = None
+    ) -> Charge:
+        charge = self._compiled.get(key := (rule.name, rates, cost, cycle))
+        if charge is None or charge.rule is not rule:
+            if len(self._compiled) >= _MOST_CACHED:
+                self._compiled = {}
+            charge = self._compiled[key] = self._compile(rule, rates, cost, cycle)
+        return charge
+
+    def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
+        """Raise `ConfigError` unless these rates, or the rule's own, suit its algorithm."""
+        algorithm = self.find_algorithm(rule)
+        check_rates(rule.name, algorithm, rule.burst, rates or rule.parsed.rates or ())
+
+    def compute_rates(self, rule: Rule, request: Request | None) -> tuple[Rate, ...] | None:
+        if not callable(rule.limit):
+            return rule.parsed.rates
+        limit = rule.limit(_need(request, rule, "limit"))
+        if limit is None:
+            return None
+        not_awaitable(f"rule {rule.name!r}: limit", limit)
+        parse = self._parse if isinstance(limit, str | int) else parse_rates
+        try:
+            return parse(limit, rule.parsed.period, least=0)
+        except ConfigError as error:
+            raise ConfigError(f"rule {rule.name!r} computed {error}") from None
+
+    def _compute_cycle(self, rule: Rule, request: Request | None, anchor: date | None) -> Cycle:
+        if self.find_algorithm(rule) != "calendar":
+            raise ConfigError(
+                f"rule {rule.name!r} does not use the calendar, so an anchor means nothing to it: "
+                'give the rule algorithm="calendar"'
+            )
+        if anchor is None:
+            anchor = (
+                rule.anchor(_need(request, rule, "anchor"))
+                if callable(rule.anchor)
+                else rule.anchor
+            )
+            anchor = None if anchor is None else check_anchor(f"rule {rule.name!r}: anchor", anchor)
+        return find_cycle(anchor, rule.timezone, self._timezone)
+
+    def _compile(
+        self, rule: Rule, rates: tuple[Rate, ...], cost: int, cycle: Cycle | None
+    ) -> Charge:
+        self.check(rule, rates)
+        changes: dict[str, Change] = {}
+        for rate in rates:
+            name, change = self._build_change(rule, rate, cost, cycle)
+            if change.kind == "spend-log" and self._keys.outlive_a_release:
+                seed = _reuse_change("seed", rule.name, rate.period, dry_run=rule.dry_run)
+                changes[ALGORITHMS[_WINDOW].counter_name(rate.period)] = seed
+            changes[name] = change
+        is_too_costly = any(change.amount > change.capacity for change in changes.values())
+        takes_slots = any(change.at_once for change in changes.values())
+        if rule.ban:
+            # With count_if it is the response, not the request, that starts a ban.
+            changes = _build_bans(rule, can_start=not (rule.count_if or is_too_costly)) | changes
+        return Charge(
+            rule,
+            rates,
+            cost,
+            cycle,
+            tuple(changes.values()),
+            keys_for=self._keys.build_key_maker(rule.name, list(changes)),
+            never_fits=is_too_costly and not rule.dry_run,
+            needs_follow_up=any(
+                (rule.count_if, takes_slots, rule.max_delay, rule.dry_run, is_too_costly)
+            ),
+            is_a_guard=any(
+                (rule.ban, rule.count_if, takes_slots, self.find_algorithm(rule) == "calendar")
+            ),
+            shows_key=rule.show_key,
+        )
+
+    def _build_change(
+        self, rule: Rule, rate: Rate, cost: int, cycle: Cycle | None
+    ) -> tuple[str, Change]:
+        """The name of the rate's counter, and the change that spends from it."""
+        if not rate.period:
+            lease, kind = rule.parsed.lease, AT_ONCE.kind("spend")
+            slots = _reuse_change(kind, rule.name, lease, rate.limit, cost, dry_run=rule.dry_run)
+            return AT_ONCE.counter_name(lease), slots
+        # A limit of 0 has no rate to refill at, and no burst gets round it.
+        name = self.find_algorithm(rule) if rate.limit else _WINDOW
+        algorithm, cycle = ALGORITHMS[name], cycle or Cycle(rule.timezone or self._timezone)
+        return algorithm.counter_name(rate.period), _reuse_change(
+            algorithm.kind("spend"),
+            rule.name,
+            rate.period,
+            rate.limit,
+            cost,
+            dry_run=rule.dry_run,
+            burst=(rule.burst or 0) if rate.limit else 0,
+            ends=_reuse_period_ends(rate.unit, cycle) if name == "calendar" and rate.unit else None,
+            max_delay=rule.parsed.max_delay,
+        )
+
+
+def _build_bans(rule: Rule, can_start: bool) -> dict[str, Change]:
+    lengths = rule.parsed.bans
+    ban = _reuse_change("ban", rule.name, lengths[0] if can_start else 0, dry_run=rule.dry_run)
+    if len(lengths) == 1:
+        return {"ban": ban}
+    strikes = _reuse_change("strikes", rule.name, 0, dry_run=rule.dry_run, ban_lengths=lengths)
+    return {"ban": ban, "strikes": strikes}
+
+
+def check_cost(source: str, cost: object) -> int:
+    """A cost that is known only now. A client may have chosen it, so a huge one is no error."""
+    if not is_int(cost) or cost < 0:
+        not_awaitable(source, cost)
+        raise ConfigError(f"{source} is {brief(cost)}: use a whole number, 0 or more")
+    return min(cost, MAX_COUNT)
+
+
+def _need(request: Request | None, rule: Rule, option: str) -> Request:
+    if request is None:
+        fix = "pass one in place of the key, like RequestInfo(remote_addr=..., headers=...)"
+        if option == "anchor":
+            fix = "give the anchor with the key, as in rule.on(key, anchor=...)"
+        elif rule.key:
+            fix += f", or use a Rule of the same name with a fixed {option}"
+        raise ConfigError(f"rule {rule.name!r} computes its {option} from the request: {fix}")
+    return request

@@ -1,1 +1,0 @@
-"""Who the client is: addresses, proxies and keys."""

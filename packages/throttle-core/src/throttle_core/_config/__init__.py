@@ -1,1 +1,0 @@
-"""Rules, rates, durations and options: parsed and checked once."""

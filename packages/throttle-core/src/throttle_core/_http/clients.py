@@ -1,0 +1,181 @@
+"""Who the client is: the peer, or whoever the trusted proxies say they are speaking for."""
+
+from dataclasses import dataclass, replace
+from urllib.parse import unquote
+
+from .._base.checks import is_int
+from .._base.errors import bad_option, log
+from .._base.memo import Memo
+from .addresses import IPV6, MAX_LENGTH, NO_ADDRESS, ipv6_network, parse_address
+from .identity import NAMED_PEER, digest
+from .proxies import CLOUDFLARE, choose_proxies, entries_reader, parse_proxies
+from .request import NO_PEER, RequestInfo, any_case
+
+# How gRPC names a peer, as in "ipv4:203.0.113.9:51234" and "ipv6:%5B2001:db8::1%5D:51234".
+_GRPC_PREFIXES = ("ipv4:", "ipv6:")
+
+
+@dataclass(slots=True, eq=False)
+class Client:
+    """One address, or one peer that has none."""
+
+    ip: str | None
+    number: int
+    identity: str
+    """What names its counters: IPv6 by its prefix."""
+    address: str
+    """The identity as people would write it."""
+    trusted: bool
+    """Whether it may name the client, when it is the peer or a hop."""
+    may_be_forged: bool = False
+    """A header named it, and the peer was trusted only by default, so may be a port mapping."""
+    until_sampled: int = 2
+    """How many more requests it sends before the `LoneProxyWatch` looks at one."""
+    spoken_for: set[str] | None = None
+
+
+NOBODY = Client(None, NO_ADDRESS, NAMED_PEER, NO_PEER, False)
+
+
+class Clients:
+    def __init__(self, trusted_proxies: object, forwarded_header: str | None, ipv6_prefix: object):
+        if not is_int(ipv6_prefix) or not 1 <= ipv6_prefix <= 128:
+            raise bad_option("ipv6_prefix", ipv6_prefix, "use a whole number from 1 to 128")
+        self._ipv6_prefix = ipv6_prefix
+        self.proxies = trusted, header, _ = choose_proxies(trusted_proxies, forwarded_header)
+        self._header = header.lower()
+        self._entries = entries_reader(self._header)
+        self._watch = LoneProxyWatch(self._header)
+        self._proxy_count, proxies = (trusted, ()) if isinstance(trusted, int) else (0, trusted)
+        self._trusted = parse_proxies(proxies)
+        self._is_default = trusted_proxies is None and forwarded_header is None
+        self._asks_cloudflare = "cloudflare" in proxies and forwarded_header is None
+        self._socket_peer = replace(NOBODY, trusted="unix" in proxies or self._proxy_count > 0)
+        self._warned = False
+        self._by_address = Memo(self._read, lambda text: not text or len(text) <= MAX_LENGTH)
+        self._by_entry = Memo(self._read_entry, lambda text: len(text) <= MAX_LENGTH)
+
+    def find(self, request: RequestInfo) -> Client:
+        peer = self._by_address[request.remote_addr]
+        client = self._find_behind(peer, request) if peer.trusted else peer
+        client.until_sampled -= 1
+        if client.until_sampled <= 0:
+            client.spoken_for = client.spoken_for or set()
+            client.until_sampled = self._watch.look(
+                client.ip, client.spoken_for, request, client.number in CLOUDFLARE
+            )
+        return client
+
+    def _find_behind(self, proxy: Client, request: RequestInfo) -> Client:
+        """The client that a trusted peer speaks for."""
+        forwarded = any_case(request.headers).find(self._header)
+        entries = self._entries(forwarded) if forwarded else []
+        if self._proxy_count:
+            if len(entries) < self._proxy_count:
+                return proxy
+            del entries[self._proxy_count :]
+        client = proxy
+        for entry in entries:
+            hop = self._by_entry[entry]
+            if hop.number == NO_ADDRESS:
+                break  # Junk must not mint a counter: it is counted against the hop that sent it.
+            client = hop
+            if not hop.trusted:
+                break
+        if self._asks_cloudflare and client.number in CLOUDFLARE:
+            # A proxy behind Cloudflare has named only the edge, as a platform's own header does.
+            named = self._by_entry[any_case(request.headers).find("cf-connecting-ip") or ""]
+            return client if named.number == NO_ADDRESS else named
+        return client
+
+    def warn_of_no_address(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "A request came with no client address, and all such requests share one counter. "
+                'Behind a unix socket, have the proxy set %s and keep "unix" in trusted_proxies.',
+                self._header.title(),
+            )
+
+    def find_named(self, text: str) -> Client:
+        """An address that app code names, or an IPv6 network as logs show it."""
+        text = text.strip().removesuffix(f"/{self._ipv6_prefix}")
+        return self._by_address[None if text == NO_PEER else text]
+
+    def _read_entry(self, text: str) -> Client:
+        return replace(self._read(text), may_be_forged=self._is_default)
+
+    def _read(self, text: str | None) -> Client:
+        if not text:
+            return self._socket_peer
+        counted = self._proxy_count > 0  # Then the nearest hops are trusted, whoever they are.
+        spelt = unquote(text[5:]) if text.startswith(_GRPC_PREFIXES) else text
+        if (address := parse_address(spelt)) is None:
+            name = text if len(text) <= MAX_LENGTH else f"{text[:80]}#{digest(text)}"
+            return Client(name, NO_ADDRESS, NAMED_PEER + name, name, counted)
+        ip, number = address
+        identity = ip if number < IPV6 else ipv6_network(number, self._ipv6_prefix)
+        client = Client(ip, number, identity, identity, counted or number in self._trusted)
+        if number in CLOUDFLARE:
+            client.until_sampled = 1  # Each of its many addresses may come only once.
+        return client
+
+
+_USUAL_HEADERS = ("x-forwarded-for", "x-real-ip", "forwarded", "cf-connecting-ip")
+_ENOUGH = 4
+_SAMPLE_EVERY = 64
+
+
+class LoneProxyWatch:
+    """Notices a proxy that is being counted as one client, so that all its users share a limit.
+
+    It warns once in all, since any client can send these headers.
+    """
+
+    def __init__(self, header: str) -> None:
+        self._has_warned = False
+        self._header = header
+        self._through_cloudflare: set[str] = set()
+        self._readers = {name: entries_reader(name) for name in (header, *_USUAL_HEADERS)}
+
+    def look(
+        self, client: str | None, spoken_for: set[str], request: RequestInfo, is_cloudflare: bool
+    ) -> int:
+        """Look at one of a client's requests, and return after how many to look at the next.
+
+        `spoken_for` holds the addresses that this client's earlier requests have named.
+        """
+        if self._has_warned:
+            return _SAMPLE_EVERY
+        if is_cloudflare:
+            spoken_for = self._through_cloudflare
+        headers = any_case(request.headers)
+        for name, read in self._readers.items():
+            entries = read(headers[name]) if name in headers else ()
+            address = parse_address(entries[-1]) if entries else None
+            if address and address[0] != client:
+                is_new = address[0] not in spoken_for
+                spoken_for.add(address[0])
+                if len(spoken_for) >= _ENOUGH and is_cloudflare:
+                    self._warn_of_cloudflare()
+                elif len(spoken_for) >= _ENOUGH:
+                    self._warn(client, name)
+                return 1 if is_new else _SAMPLE_EVERY
+        return _SAMPLE_EVERY
+
+    def _warn_of_cloudflare(self) -> None:
+        self._has_warned = True
+        log.warning(
+            "Requests come from Cloudflare, and are counted by its addresses instead of your "
+            'clients\'. If your site is behind Cloudflare, set trusted_proxies="cloudflare".'
+        )
+
+    def _warn(self, client: str | None, name: str) -> None:
+        self._has_warned = True
+        log.warning(
+            "Requests from %r name many clients in %s, and all are counted as that one address. "
+            "If it is your proxy, list it in trusted_proxies%s.",
+            client or "unix",
+            name.title(),
+            "" if name == self._header else f', and set forwarded_header="{name.title()}"',
+        )

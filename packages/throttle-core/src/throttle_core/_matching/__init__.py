@@ -1,1 +1,0 @@
-"""Paths and lists: which rules apply to a request."""

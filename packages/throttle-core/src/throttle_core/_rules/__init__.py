@@ -1,0 +1,1 @@
+"""A rule: its arguments, its key and its paths, and the rules and lists of one limiter."""
