@@ -148,7 +148,7 @@ def test_it_says_what_to_change(deploy, run, options, said):
 
 def test_it_says_what_to_install(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "throttle_monitor", None)
-    assert "install throttle-monitor" in run("top", APP).complaint
+    assert 'its "monitor" extra' in run("top", APP).complaint
 
 
 def test_a_bad_duration_and_a_store_that_is_down(deploy, run):

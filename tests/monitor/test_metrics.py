@@ -165,7 +165,7 @@ def test_limiters_share_a_process(monitored, caplog):
 def test_a_missing_library_is_named_with_its_extra(name, library, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.delitem(sys.modules, f"throttle_monitor._{name}", raising=False)
-    with pytest.raises(ConfigError, match=re.escape(f"install throttle-monitor[{name}]")):
+    with pytest.raises(ConfigError, match=f'its "{name}" extra'):
         Limiter(monitor=name)
 
 

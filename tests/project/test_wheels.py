@@ -77,7 +77,8 @@ def test_the_core_and_one_adapter_run_alone(wheels, tmp_path, adapter):
         "throttle-host",
         f"throttle-{adapter}",
     }
-    assert (error.endswith("install throttle-redis"), statuses) == (True, ["200", "429"])
+    assert re.search("install.*redis", error)
+    assert statuses == ["200", "429"]
 
 
 @pytest.mark.parametrize("name", PACKAGES)

@@ -200,7 +200,7 @@ def test_a_missing_package_is_named(configure, monkeypatch, store, backend, pack
     monkeypatch.setitem(sys.modules, f"throttle_{package}", None)
     configure(store, **backend)
     [error] = find_errors()
-    assert f"install throttle-{package}" in error.msg
+    assert f'its "{package}" extra' in error.msg
 
 
 @pytest.mark.parametrize("url", ["redis://:hunter2@{}/0", "redis://{}/0?password=hunter2"])

@@ -155,7 +155,8 @@ def _check_alias(alias: str, setting: str, known: Iterable[str]) -> None:
 
 def _require(module: str, owner: str) -> None:
     if not find_spec(module):
-        raise ConfigError(f"to count in {owner}, install {module.replace('_', '-')}")
+        extra = module.removeprefix("throttle_")
+        raise ConfigError(f'to count in {owner}, reinstall throttle with its "{extra}" extra')
 
 
 class ProjectStore:

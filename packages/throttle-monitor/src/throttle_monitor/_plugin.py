@@ -23,7 +23,8 @@ def throttle_open_monitor(name: str, limiter: Limiter) -> Callable[[Decision], N
             return None
     except ImportError as error:
         raise ConfigError(
-            f"monitor={name!r} lacks its library ({error}): install throttle-monitor[{name}]"
+            f"monitor={name!r} lacks its library ({error}): "
+            f'reinstall throttle with its "{name}" extra'
         ) from None
     from ._metrics import MetricsMonitor
 

@@ -35,7 +35,7 @@ class Throttle(Extension[Starlette]):
         if isinstance(app, getattr(sys.modules.get("fastapi"), "FastAPI", ())):
             raise ConfigError(
                 "this is a FastAPI app, whose routers and dependencies throttle_starlette cannot "
-                "see: install throttle-fastapi, and import Throttle from throttle_fastapi"
+                'see: import Throttle from throttle_fastapi, which comes with the "fastapi" extra'
             )
         return set_up(app, StarletteSite, options)
 

@@ -48,7 +48,8 @@ def top(app: str, since: str, rule: str | None, refused: bool, as_json: bool) ->
         import throttle_monitor
     except ImportError:
         raise click.ClickException(
-            'install throttle-monitor, here and in the app, and give the limiter monitor="top"'
+            'reinstall throttle with its "monitor" extra, here and in the app, and give the '
+            'limiter monitor="top"'
         ) from None
     loaded = load_app(app)
     _check_limiter(loaded.limiter)
