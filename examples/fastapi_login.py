@@ -1,6 +1,6 @@
 """A FastAPI app with a login, plans and a token budget: `fastapi run examples/fastapi_login.py`.
 
-Set THROTTLE_STORE=redis://localhost to share the limits between workers.
+Set THROTTLE_STORE=redis://localhost to share the limits between hosts.
 """
 
 import os
@@ -39,7 +39,7 @@ ANONYMOUS = plan("3/minute", "500/day")
 
 app = FastAPI()
 app.add_middleware(CORSMiddleware, allow_origins=[FRONT_END], expose_headers=["*"])
-store = os.environ.get("THROTTLE_STORE", "memory://")
+store = os.environ.get("THROTTLE_STORE")
 limiter = Throttle(app, limit="600/minute", store=store, monitor="prometheus").limiter
 
 

@@ -1,6 +1,6 @@
 """A Flask site with a login, plans and a token budget: `flask --app examples.login run`.
 
-Set THROTTLE_STORE=redis://localhost to share the limits between workers.
+Set THROTTLE_STORE=redis://localhost to share the limits between hosts.
 """
 
 import os
@@ -42,7 +42,7 @@ BY_ADDRESS = Rule(
 
 app = Flask(__name__)
 app.config["SECRET_KEY"] = "only for this example"
-app.config["THROTTLE_STORE"] = os.environ.get("THROTTLE_STORE", "memory://")
+app.config["THROTTLE_STORE"] = os.environ.get("THROTTLE_STORE")
 CORS(app, origins=FRONT_END, expose_headers=EXPOSED)
 LoginManager(app).user_loader(USERS.get)
 limiter = Throttle(app, limit="100/minute", rules=[BY_ADDRESS]).limiter

@@ -1,6 +1,6 @@
 """A paid API with plans, token budgets and a monthly quota: `fastapi run examples/paid_api.py`.
 
-Set THROTTLE_STORE=redis://localhost to share the limits between workers.
+Set THROTTLE_STORE=redis://localhost to share the limits between hosts.
 """
 
 import asyncio
@@ -79,7 +79,7 @@ async def authenticate(request: Request, x_api_key: Annotated[str, Header()] = "
 
 
 app = FastAPI(dependencies=[Depends(authenticate)])
-store = os.environ.get("THROTTLE_STORE", "memory://")
+store = os.environ.get("THROTTLE_STORE")
 limiter = Throttle(app, store=store, headers=openai_headers).limiter
 
 

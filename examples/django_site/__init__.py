@@ -5,5 +5,5 @@ python -m django migrate
 python -m django createsuperuser
 python -m django runserver
 
-Set THROTTLE_STORE=redis://localhost to share the limits between workers.
+Set THROTTLE_STORE=redis://localhost to share the limits between hosts.
 """

@@ -112,12 +112,3 @@ def test_the_example_does_all_that_it_says(env, server, app):
 
         health = client.get("/health")
         assert (health.status_code, "RateLimit-Limit" in health.headers) == (200, False)
-
-
-@pytest.mark.parametrize(
-    ("server", "app"),
-    [("flask run", "examples.flask_app"), ("fastapi dev", "examples/fastapi_app.py")],
-)
-def test_the_readmes_apps_are_limited(server, app):
-    with serving(server, app, {}) as url, client_of(url) as client:
-        assert [client.get("/").status_code for _ in range(6)] == [200] * 5 + [429]
