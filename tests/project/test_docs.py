@@ -9,11 +9,12 @@ import subprocess
 import sys
 import tomllib
 
+import httpx
 import pytest
 
 from throttle_core import Limiter, LimiterOptions, Rule
 
-from ..support.processes import ROOT
+from ..support.processes import ROOT, served, wait_until
 
 PAGES = [
     ROOT / "README.md",
@@ -112,12 +113,13 @@ def test_the_tutorial_builds_an_app_that_passes_its_tests(tmp_path):
 
     assert "3 passed" in run(sys.executable, "-m", "pytest")
 
-    env["FLASK_THROTTLE_STORE"] = "sqlite:///limits.db"
-    guess_twice = (
-        "from app import app; form = {'email': 'ada@example.com', 'password': 'guess'}; "
-        "print(*(app.test_client().post('/login', data=form).status_code for _ in range(2)))"
-    )
-    assert run(sys.executable, "-c", guess_twice) == "401 401\n"
-    assert run(sys.executable, "-c", guess_twice) == "401 429\n"
-    run("throttle", "reset", "app:app", "logins", "ada@example.com")
-    assert run(sys.executable, "-c", guess_twice) == "401 401\n"
+    with served("gunicorn", "app:app", "--workers", "4", cwd=tmp_path) as (url, _):
+
+        def guess():
+            form = {"email": "ada@example.com", "password": "guess"}
+            return httpx.post(f"{url}/login", data=form, trust_env=False, timeout=30).status_code
+
+        assert [guess() for _ in range(4)] == [401, 401, 401, 429]
+        # Another test may be serving an app.py of its own.
+        run("throttle", "reset", "app:app", "logins", "ada@example.com", "--server", url)
+        wait_until(lambda: guess() == 401, "the workers' cached refusals to end")
