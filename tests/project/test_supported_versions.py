@@ -34,11 +34,17 @@ def list_classified_versions(package, prefix):
 
 @pytest.mark.parametrize("package", PROJECTS)
 def test_a_package_is_listed_and_names_the_same_pythons(package):
-    assert re.search(rf"^\| `{package}[`\[]", INSTALLING, re.MULTILINE)
+    assert re.search(rf"^\|[^|]+\|[^|]* `{package}`", INSTALLING, re.MULTILINE)
     oldest, newest = map(int, re.search(r"Python 3\.(\d+) to 3\.(\d+)", SUPPORTED).groups())
     assert PROJECTS[package]["requires-python"] == f">=3.{oldest}"
     classified = list_classified_versions(package, "Programming Language :: Python :: ")
     assert classified == [f"3.{minor}" for minor in range(oldest, newest + 1)]
+
+
+def test_the_table_of_extras_names_each_one():
+    root = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    first_cells = "".join(re.findall(r"^\|[^|]+", INSTALLING, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == set(root["optional-dependencies"])
 
 
 def test_the_table_has_each_requirement_as_its_package_declares_it():
