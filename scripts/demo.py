@@ -71,7 +71,7 @@ def main() -> None:
             send_burst(server, port)
             run_throttle(f"status {APP} default 127.0.0.1")
             if serve:
-                run_throttle(f"reset {APP} hello 127.0.0.1 --address")
+                run_throttle(f"reset {APP} examples.flask_app.hello 127.0.0.1 --address")
                 print(f"\nCtrl-C stops the server. Try: curl -i {url}", flush=True)
                 for line in server.stdout:
                     print("worker", line.strip("<>\n"), "answered", flush=True)
