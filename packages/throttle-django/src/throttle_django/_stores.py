@@ -156,7 +156,10 @@ def _check_alias(alias: str, setting: str, known: Iterable[str]) -> None:
 def _require(module: str, owner: str) -> None:
     if not find_spec(module):
         extra = module.removeprefix("throttle_")
-        raise ConfigError(f'to count in {owner}, reinstall throttle with its "{extra}" extra')
+        raise ConfigError(
+            f"to count in {owner}, reinstall throttle from its clone or git URL, "
+            f'with its "{extra}" extra'
+        )
 
 
 class ProjectStore:

@@ -24,7 +24,7 @@ def throttle_open_monitor(name: str, limiter: Limiter) -> Callable[[Decision], N
     except ImportError as error:
         raise ConfigError(
             f"monitor={name!r} lacks its library ({error}): "
-            f'reinstall throttle with its "{name}" extra'
+            f'reinstall throttle from its clone or git URL, with its "{name}" extra'
         ) from None
     from ._metrics import MetricsMonitor
 

@@ -48,8 +48,8 @@ def top(app: str, since: str, rule: str | None, refused: bool, as_json: bool) ->
         import throttle_monitor
     except ImportError:
         raise click.ClickException(
-            'reinstall throttle with its "monitor" extra, here and in the app, and give the '
-            'limiter monitor="top"'
+            'reinstall throttle from its clone or git URL, with its "monitor" extra, here and in '
+            'the app, and give the limiter monitor="top"'
         ) from None
     loaded = load_app(app)
     _check_limiter(loaded.limiter)
