@@ -79,3 +79,25 @@ def test_the_manuals_recipe_lets_in_only_the_app(sql, count_as):
     sql(f"SET ROLE owner; {recipe}")
     count_as("my_app")
     assert users(sql) == {"owner", "my_app"}
+
+
+def test_a_group_keeps_the_table_if_a_server_logs_in_as_its_member(sql, count_as):
+    sql(f"GRANT web TO my_app; SET ROLE owner; {FORMAT_1.format('throttle_states')}")
+    for role in "my_app", "owner", "my_app":
+        count_as(role)
+    assert users(sql) == {"owner", "web", "service", "my_app"}
+
+
+@pytest.mark.parametrize(
+    "membership",
+    [
+        "ALTER ROLE my_app NOINHERIT; GRANT web TO my_app",  # PostgREST's `authenticator`.
+        "ALTER ROLE my_app CREATEROLE; GRANT web TO my_app",  # Supabase's `postgres`.
+        "GRANT web TO owner",
+        "GRANT web, owner TO my_app",
+    ],
+)
+def test_a_group_loses_the_table_if_no_server_depends_on_it(sql, count_as, membership):
+    sql(f"{membership}; SET ROLE owner; {FORMAT_1.format('throttle_states')}")
+    count_as("owner")
+    assert "web" not in users(sql)

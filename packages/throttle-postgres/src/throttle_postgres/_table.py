@@ -133,10 +133,16 @@ class Table:
     def _revoke_default_grants(self, spares_writers: bool) -> str:
         """If we own the table, revoke it from the roles that the owner's default privileges name.
 
-        In a table that is already in use, a role that can log in and write may be another of the
-        site's servers, so it is spared. The roles that PostgREST serves over HTTP cannot log in.
+        In a table that is already in use, a role that can write is spared if another of the site's
+        servers may depend on it: it can log in, or an ordinary login inherits from it. The roles
+        that PostgREST serves over HTTP cannot log in, and its own login inherits nothing. On
+        Supabase an administrator inherits from them, so those who can create roles do not count.
         """
-        is_writer = "coalesce(rolcanlogin, false) AND has_table_privilege(r.oid, t.oid, 'INSERT')"
+        is_writer = """has_table_privilege(r.oid, t.oid, 'INSERT') AND EXISTS (
+            SELECT FROM pg_roles login
+            WHERE login.rolcanlogin AND pg_has_role(login.oid, r.oid, 'USAGE') AND (
+                login.oid = r.oid
+                OR NOT (login.rolcreaterole OR pg_has_role(login.oid, relowner, 'USAGE'))))"""
         return f"""DO $$ DECLARE name text; BEGIN FOR name IN
             SELECT DISTINCT coalesce(quote_ident(rolname), 'PUBLIC') FROM pg_class t
             JOIN pg_default_acl ON defaclrole = relowner AND defaclobjtype = 'r'
