@@ -61,6 +61,14 @@ def signal_in_the_middle_of_a_call(name):
     return ""
 
 
+@wsgi.get("/fork")
+def count_in_a_child():
+    limiter.hit(CALLS, "forking")
+    if (child := os.fork()) == 0:
+        os._exit(limiter.hit(CALLS, "forking").remaining)
+    return str(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
 @cache
 def make_one():
     return Limiter()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from throttle_host import _database, _files
+from throttle_host import _files, _handles
 
 
 @pytest.fixture
@@ -28,5 +28,4 @@ def become_a_server(shared_memory):
             sockets.enter_context(listener.accept()[0])
 
         yield listen
-    while _database._databases.get():
-        _database._databases.get().popitem()[1]._close()
+    _handles.close_all()

@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import pytest
 
 from ..support.processes import listening, wait_until
@@ -75,6 +76,25 @@ def test_counts_survive_a_reload_and_a_new_start_begins_from_zero(name):
     wait_until(lambda: not listening(server.port), "the old server to end")
     with serve(COMMANDS[name], server.port) as server:
         assert server.count_admitted() == LIMIT
+
+
+@slow
+def test_a_process_that_a_worker_forks_shares_its_counts():
+    with serve(f"{GUNICORN} --workers 1") as server:
+        assert [server.get("/fork").text for _ in range(2)] == ["1", "0"]
+        assert "counts alone" not in server.output()
+
+
+@slow
+def test_every_address_of_a_server_has_the_same_counts(tmp_path):
+    path = str(tmp_path / "app.sock")
+    with serve(f"{GUNICORN} --bind unix:{path}") as server:
+        transport = httpx.HTTPTransport(uds=path)
+        with httpx.Client(transport=transport, headers={"X-Forwarded-For": "127.0.0.1"}) as client:
+            assert [client.get("http://app/", timeout=60).status_code for _ in range(5)] == [
+                200
+            ] * 5
+        assert server.count_admitted() == LIMIT - 5
 
 
 @slow

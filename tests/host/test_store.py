@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,9 +12,9 @@ import pytest
 import trio
 from webtest import TestApp as Client
 
-from throttle_core import Limiter, Rule, wrap
+from throttle_core import Batch, Change, Limiter, Rule, wrap
 from throttle_core.testing import StoreConformance
-from throttle_host import HostStore, _database
+from throttle_host import HostStore, _database, _handles, _waiting
 
 from ..support.processes import wait_until
 
@@ -125,6 +126,7 @@ def test_if_it_cannot_be_set_up_it_counts_in_memory_and_says_why(
     become_a_server()
     if fault == "no lmdb":
         monkeypatch.delitem(sys.modules, "throttle_host._database")
+        monkeypatch.delitem(sys.modules, "throttle_host._handles")
         monkeypatch.setitem(sys.modules, "lmdb", None)
     elif fault == "no folder":
         monkeypatch.setattr("throttle_host._files.SHARED_MEMORY", os.devnull)
@@ -133,10 +135,31 @@ def test_if_it_cannot_be_set_up_it_counts_in_memory_and_says_why(
         monkeypatch.setitem(sys.modules, "uwsgi", sys)
     else:
         assert Limiter().store.server
-        _database._databases.get().popitem()[1]._close()
+        _handles.close_all()
         next(shared_memory.glob("*/*.lmdb")).write_bytes(b"x" * 10_000)
     assert count_passed(Limiter(on_store_error="deny")) == 5
     assert ["cannot share their counts" in message for message in caplog.messages] == [True]
+
+
+def test_it_imports_and_counts_with_neither_fcntl_nor_lmdb():
+    program = """
+import sys
+sys.modules["fcntl"] = sys.modules["lmdb"] = None
+import throttle_core
+sys.platform = "darwin"
+limiter = throttle_core.Limiter(limit="1/hour")
+print([bool(limiter.hit("default", "ann")) for _ in range(2)], limiter.store)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], stderr=subprocess.STDOUT)
+    assert output == b"[True, False] <HostStore of this process>\n"
+
+
+def test_a_file_in_the_place_of_a_deleted_folder_does_not_stop_the_sharing(limiter, shared_memory):
+    assert count_passed(limiter) == 5
+    shutil.rmtree(folder := next(shared_memory.iterdir()))
+    folder.write_text("planted")
+    wait_until(lambda: limiter.peek(RULE, "ann") and list(shared_memory.glob("*/*")), "new files")
+    assert not limiter.hit(RULE, "ann").degraded
 
 
 def test_files_that_are_deleted_are_made_again(become_a_server, shared_memory):
@@ -197,7 +220,7 @@ def locked_by_another_process(shared_memory):
 
 @pytest.fixture
 def limiter(become_a_server, monkeypatch):
-    monkeypatch.setattr(_database, "TIMEOUT", 60)  # A slow machine must not pass for an outage.
+    monkeypatch.setattr(_waiting, "TIMEOUT", 60)  # A slow machine must not pass for an outage.
     become_a_server()
     made = Limiter()
     assert made.store.server
@@ -256,8 +279,24 @@ def test_a_call_that_is_cancelled_while_it_waits_leaks_no_slot(limiter, shared_m
 
 
 def test_after_the_timeout_every_rule_counts_locally(limiter, shared_memory, monkeypatch):
-    monkeypatch.setattr(_database, "TIMEOUT", 0.02)
+    monkeypatch.setattr(_waiting, "TIMEOUT", 0.02)
     assert count_passed(limiter, "refused before") == 5
     with locked_by_another_process(shared_memory):
         assert (count_passed(limiter), limiter.peek(RULE, "ann").degraded) == (5, True)
         assert not limiter.peek(RULE, "refused before")
+
+
+def test_a_call_that_interrupts_another_in_its_thread_times_out_once(limiter, monkeypatch):
+    """As a signal handler's does, or a finalizer's."""
+    monkeypatch.setattr(_waiting, "TIMEOUT", 0.5)
+    due, seen = [True], []
+
+    class Interrupting(list):
+        def __iter__(self):
+            if due and due.pop():
+                seen.append(limiter.hit(RULE, "ann").degraded)
+            return super().__iter__()
+
+    # Were the timeout paid for each of its 250 attempts, this would take two minutes.
+    limiter.store.apply(Batch(["key"], Interrupting([Change("spend", "rule", 1000, 1, 1)]), 0))
+    assert seen == [True]

@@ -5,14 +5,13 @@ frees that lock if its holder is killed, and LMDB never changes a page in place,
 that was cut short leaves no trace.
 """
 
-import atexit
 import errno
 import logging
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, lockf
 from pathlib import Path
@@ -21,7 +20,6 @@ from typing import Any
 import lmdb
 
 from throttle_core import StoreError
-from throttle_core.serving import PerProcess
 
 from . import _files as files
 from . import _table as table
@@ -29,8 +27,6 @@ from ._servers import Server
 
 SIZE = 32 * 1024 * 1024
 """The most that a server's file takes: half of the shared memory that a container has."""
-TIMEOUT = 1.0
-_TIMEOUT_WHILE_STUCK = 0.01
 # Shares of the size. LMDB needs free pages even to delete, so calls stop short of the end.
 _NEARLY_FULL, _FULL, _OVERFULL = 0.55, 0.7, 0.85
 _CALLS_BETWEEN_SWEEPS = 256
@@ -40,10 +36,6 @@ _WARN_EVERY = 300
 
 Work = Callable[[table.Transaction, float, bytes, Any], Any]
 
-# By the path of the lock file, since a process must open each only once.
-_databases = PerProcess[dict[Path, "Database"]](dict)
-_opening = PerProcess(lambda: threading.Lock())
-
 
 class Database:
     """The states of all the limiters of one server.
@@ -51,6 +43,7 @@ class Database:
     Attributes:
         arrivals: Keys and values to add with the next call, where there is no such key yet.
         residents: The same, to add again if the files have been deleted.
+        is_stuck: Whether the last wait for the lock timed out.
     """
 
     def __init__(self, server: Server, is_worker: bool) -> None:
@@ -63,28 +56,27 @@ class Database:
         self._inodes: list[int] = []
         self._checked_at = self._warned_at = float("-inf")
         self._calls_until_upkeep = 0
-        self._is_stuck = False
+        self.is_stuck = False
 
-    def attempt(self, work: Work, limiter: bytes, argument: object, may_block: bool) -> Any:
-        """Do some work in a transaction.
+    def attempt(self, work: Work, limiter: bytes, argument: object, timeout: float) -> Any:
+        """Do some work in a transaction. Wait only for this process's other threads, if at all.
 
         Raises:
             BlockingIOError: The lock is taken, and nothing was done.
-            StoreError: The files cannot be used.
+            StoreError: The files cannot be used, or another thread's call does not end.
         """
-        if not (self._lock.acquire(timeout=TIMEOUT) if may_block else self._lock.acquire(False)):
-            raise BlockingIOError
+        if not self._lock.acquire(True, timeout):
+            raise self.report_timeout(timeout) if timeout else BlockingIOError
         try:
             clock = time.monotonic()
             if clock > self._checked_at + 1:
                 self._keep_open(clock)
             lockf(self._descriptor, LOCK_EX | LOCK_NB, 1)
             try:
-                self._is_stuck = False
+                self.is_stuck = False
                 self._calls_until_upkeep -= 1
-                has_evicted = (self._calls_until_upkeep < 0 or self.arrivals) and self._keep_up(
-                    clock
-                )
+                is_due = self._calls_until_upkeep < 0 or self.arrivals
+                has_evicted = is_due and self._keep_up(clock)
                 with self._environment.begin(write=True) as txn:
                     result = work(txn, clock, limiter, argument)
             finally:
@@ -99,24 +91,20 @@ class Database:
             self._warn_of_eviction(clock)
         return result
 
-    def list_pauses(self) -> Iterator[float]:
-        """The seconds to wait before each further attempt. They add up to the timeout.
+    def close(self, timeout: float) -> None:
+        """Close the files, unless a call goes on for longer than this. The next call opens them."""
+        if self._lock.acquire(timeout=timeout):
+            try:
+                self._close()
+            finally:
+                self._lock.release()
 
-        Only these count, so a caller whose own event loop was held up does not time out.
-
-        Raises:
-            StoreError: After the last.
-        """
-        timeout, waited, pause = _TIMEOUT_WHILE_STUCK if self._is_stuck else TIMEOUT, 0.0, 0.00002
-        yield from (0, 0)  # A call takes less time than a sleep does.
-        while waited < timeout:
-            yield pause
-            waited, pause = waited + pause, min(2 * pause, 0.002)
-        self._is_stuck = True
-        raise StoreError(
-            f"another worker of {self.server.address} is holding the counts locked; it may have "
+    def report_timeout(self, waited: float) -> StoreError:
+        self.is_stuck = True
+        return StoreError(
+            f"a worker of {self.server.address} is holding the counts locked; it may have "
             "been stopped, as by a debugger",
-            waited=timeout,
+            waited=waited,
             unsent=True,
         )
 
@@ -136,7 +124,7 @@ class Database:
 
     def _read_inodes(self) -> list[int]:
         inodes = []
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # Another user may have taken the name of a deleted folder.
             inodes.append(self._path.stat().st_ino)
             if self._environment is not None:
                 inodes.append(self._path.with_suffix(".lmdb").stat().st_ino)
@@ -200,35 +188,3 @@ class Database:
             environment.close()
         if descriptor >= 0:
             os.close(descriptor)
-
-    def leave(self) -> None:
-        """At exit. The last process of a server removes its files."""
-        if self in _databases.get().values() and self._lock.acquire(timeout=TIMEOUT):
-            try:
-                with suppress(OSError):
-                    self._close()
-                    others = {path for path, each in _databases.get().items() if each is not self}
-                    if folder := files.find_folder(may_create=False):
-                        files.sweep(folder, others)
-            finally:
-                self._lock.release()
-
-
-def open_database(server: Server, is_worker: bool) -> Database:
-    """This process's handle. A worker first clears away what earlier servers have left."""
-    with _opening.get():
-        folder, databases = files.find_folder(may_create=True), _databases.get()
-        assert folder is not None
-        if (path := files.locate(folder, server)) not in databases:
-            files.sweep(folder, databases)
-            databases[path] = Database(server, is_worker)
-            atexit.register(databases[path].leave)
-        return databases[path]
-
-
-def list_servers() -> list[Server]:
-    """This user's running servers. One is known from its first request on."""
-    with _opening.get():
-        folder, databases = files.find_folder(may_create=False), _databases.get()
-        others = files.sweep(folder, databases) if folder else []
-        return others + [each.server for each in databases.values() if not each.server.has_ended()]

@@ -26,12 +26,14 @@ _numbers: defaultdict[object, Iterator[int]] = defaultdict(count)
 
 def name_by_module() -> bytes | None:
     """For a limiter that is made while a module is imported, where the order never varies."""
-    callers = list(_list_callers())
-    for frame in callers:
+    packages = []
+    for frame in _list_callers():
         module = frame.f_globals
-        # The server's own script is always on the stack, so a script counts only as the caller.
-        is_apps = module.get("__name__") not in _SCRIPTS or module is callers[0].f_globals
-        if frame.f_code.co_name == "<module>" and is_apps:
+        packages.append(package := str(module.get("__name__")).partition(".")[0])
+        if frame.f_code.co_name == "<module>":
+            # A script is always on the stack, so it counts only if no server stands in between.
+            if package in _SCRIPTS and set(packages) - {packages[0], package}:
+                return None
             # One file may run twice, as the script and as the module that the script serves.
             return _number(_name_module(frame), id(module))
     return None

@@ -36,6 +36,7 @@ class Server(NamedTuple):
 class _Socket(NamedTuple):
     descriptor: int
     inode: int
+    owner: int
     name: Any
     is_listening: bool
     reuses_port: bool
@@ -85,6 +86,7 @@ def _list_own_sockets() -> Iterator[_Socket]:
                     yield _Socket(
                         descriptor,
                         status.st_ino,
+                        status.st_uid,
                         view.getsockname(),
                         bool(view.getsockopt(_socket.SOL_SOCKET, _socket.SO_ACCEPTCONN)),
                         bool(view.getsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEPORT)),
@@ -94,6 +96,8 @@ def _list_own_sockets() -> Iterator[_Socket]:
 
 
 def _is_inherited(socket: _Socket) -> bool:
+    if socket.owner != os.geteuid():  # A worker that has given up root cannot look at its parent.
+        return True
     try:
         return os.stat(f"/proc/{os.getppid()}/fd/{socket.descriptor}").st_ino == socket.inode
     except OSError:

@@ -1,6 +1,5 @@
 """The store of a limiter that names none."""
 
-import asyncio
 import logging
 import math
 import multiprocessing
@@ -9,16 +8,17 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from throttle_core import Batch, ConfigError, Limiter, MemoryStore, Outcome, StoreError
 from throttle_core.serving import PerProcess, apply_or_undo
 
 from . import _table as table
 from ._names import name_by_maker, name_by_module
+from ._waiting import arun, find_loop, run, sleep
 
 if TYPE_CHECKING:  # Elsewhere it is imported late: it loads LMDB, and works only on Linux.
-    from ._database import Database, Work
+    from ._database import Database
 
 _PRESENCE = "limiter"
 """The key by which the `throttle` command can tell that a server has this limiter."""
@@ -91,26 +91,26 @@ class HostStore:
     def apply(self, batch: Batch) -> Outcome:
         """Make a batch's changes atomically, all or none, and return the `Outcome`."""
         if database := self._link.get().database or self._find_database():
-            return _run(database, table.apply, self._name, batch)  # type: ignore[no-any-return]
+            return run(database, table.apply, self._name, batch)  # type: ignore[no-any-return]
         self._now = batch.now
         return self._memory.apply(batch)
 
     def get(self, keys: Sequence[str], now: int) -> Sequence[bytes | None]:
         """Return each key's state, in order, or None where there is none or it has expired."""
         if database := self._find_database():
-            return list(_run(database, table.get, self._name, keys))
+            return list(run(database, table.get, self._name, keys))
         return self._memory.get(keys, now)
 
     def delete(self, keys: Sequence[str]) -> None:
         """Forget these keys, whether or not they exist."""
         if database := self._find_database():
-            _run(database, table.delete, self._name, keys)
+            run(database, table.delete, self._name, keys)
         self._memory.delete(keys)
 
     def clear(self, prefix: str) -> None:
         """Forget every key that starts with `prefix`. Other calls go on between its steps."""
         database, start = self._find_database(), b"\0"
-        while database and (start := _run(database, table.clear, self._name, (prefix, start))):
+        while database and (start := run(database, table.clear, self._name, (prefix, start))):
             time.sleep(0.001)
         self._memory.clear(prefix)
 
@@ -123,31 +123,31 @@ class HostStore:
             self._now = batch.now
             return self._memory.apply(batch)
         try:
-            return database.attempt(table.apply, self._name, batch, False)  # type: ignore[no-any-return]
+            return database.attempt(table.apply, self._name, batch, 0)  # type: ignore[no-any-return]
         except BlockingIOError:
-            apply = partial(_arun, database, table.apply, self._name)
-        loop = _find_loop()
+            apply = partial(arun, database, table.apply, self._name)
+        loop = find_loop()
         return await (apply(batch) if loop is None else apply_or_undo(loop, apply, batch))
 
     async def aget(self, keys: Sequence[str], now: int) -> Sequence[bytes | None]:
         """The async version of `get`."""
         if database := self._find_database():
-            return list(await _arun(database, table.get, self._name, keys))
+            return list(await arun(database, table.get, self._name, keys))
         return self._memory.get(keys, now)
 
     async def adelete(self, keys: Sequence[str]) -> None:
         """The async version of `delete`."""
         if database := self._find_database():
-            await _arun(database, table.delete, self._name, keys)
+            await arun(database, table.delete, self._name, keys)
         self._memory.delete(keys)
 
     async def aclear(self, prefix: str) -> None:
         """The async version of `clear`."""
         database, start = self._find_database(), b"\0"
         while database and (
-            start := await _arun(database, table.clear, self._name, (prefix, start))
+            start := await arun(database, table.clear, self._name, (prefix, start))
         ):
-            await _sleep(0.001)
+            await sleep(0.001)
         self._memory.clear(prefix)
 
     async def aclose(self) -> None:
@@ -158,6 +158,7 @@ class HostStore:
         link = self._link.get()
         if link.database or (started := time.monotonic()) < link.look_at:
             return link.database
+        used = time.thread_time()  # Not the clock: a pause in mid-look must not put off the next.
         try:
             link.database = self._join_server()
         except Exception as error:
@@ -173,7 +174,7 @@ class HostStore:
         else:
             link.looks += 1
             if link.looks > _FREE_LOOKS:  # From now on, looking takes a hundredth of the time.
-                link.look_at = started + 100 * (time.monotonic() - started)
+                link.look_at = started + 100 * (time.thread_time() - used)
         return link.database
 
     def _join_server(self) -> "Database | None":
@@ -185,11 +186,11 @@ class HostStore:
 
         if (server := find_own_server()) is None:
             return None
-        from ._database import open_database
+        from ._handles import open_database
 
         database, clock = open_database(server, is_worker=True), time.monotonic()
         with suppress(BlockingIOError):  # Then another worker is using the files.
-            database.attempt(table.get, self._name, [], False)
+            database.attempt(table.get, self._name, [], 0)
         presence = (
             table.encode_key(self._name, _PRESENCE),
             table.encode_value(b"", math.inf, 3, clock),
@@ -205,51 +206,14 @@ class HostStore:
     def _open_servers(self) -> "dict[str, Database]":
         if sys.platform != "linux":
             return {}
-        from ._database import list_servers, open_database
+        from ._handles import list_servers, open_database
 
         found = {}
         for server in list_servers():
             database = open_database(server, is_worker=False)
             try:
-                if _run(database, table.get, self._name, [_PRESENCE]) != [None]:
+                if run(database, table.get, self._name, [_PRESENCE]) != [None]:
                     found[server.address] = database
             except StoreError:
                 found[server.address] = database  # Whoever asks it will be told what is wrong.
         return found
-
-
-def _run(database: "Database", work: "Work", name: bytes, argument: object) -> Any:
-    pauses = None
-    while True:
-        try:
-            return database.attempt(work, name, argument, True)
-        except BlockingIOError:
-            pauses = pauses or database.list_pauses()
-        time.sleep(next(pauses))
-
-
-async def _arun(database: "Database", work: "Work", name: bytes, argument: object) -> Any:
-    pauses = database.list_pauses()
-    while True:
-        try:
-            return database.attempt(work, name, argument, False)
-        except BlockingIOError:
-            pass
-        await _sleep(next(pauses))
-
-
-async def _sleep(seconds: float) -> None:
-    if _find_loop() is not None:
-        return await asyncio.sleep(seconds)
-    trio = sys.modules["trio"]
-    with trio.CancelScope(
-        shield=True
-    ):  # Or a request that is cancelled would not release its slot.
-        await trio.sleep(seconds)
-
-
-def _find_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
