@@ -7,17 +7,17 @@ from throttle_core import Limiter, Rule
 from ..support.sites import CLIENT
 from ..support.stores import FlakyStore
 
-NEW = ["sliding-log", "token-bucket", "fixed-window", "calendar"]
-each_algorithm = pytest.mark.parametrize("algorithm", NEW)
+ALGORITHMS = ["sliding-log", "token-bucket", "fixed-window", "calendar"]
+each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
 
 def test_each_comes_back_in_its_own_way(make_site, clock):
-    rules = [Rule("4/minute", path=f"/{name}", algorithm=name) for name in NEW]
+    rules = [Rule("4/minute", path=f"/{name}", algorithm=name) for name in ALGORITHMS]
     site = make_site(rules=rules)
-    seen = {name: [] for name in NEW}
+    seen = {name: [] for name in ALGORITHMS}
     for wait, requests in (20, 1), (10, 3), (0, 1), (50, 1):
         clock.advance(wait)
-        for name in NEW:
+        for name in ALGORITHMS:
             reply = [site.get(f"/{name}") for _ in range(requests)][-1]
             seen[name].append((reply.status, *reply.figures[1:]))
     assert seen == {
@@ -29,7 +29,7 @@ def test_each_comes_back_in_its_own_way(make_site, clock):
 
 
 def test_any_mix_is_charged_all_or_none(make_site):
-    roomy = [Rule("9/hour", name=name, algorithm=name) for name in [*NEW, "sliding-window"]]
+    roomy = [Rule("9/hour", name=name, algorithm=name) for name in [*ALGORITHMS, "sliding-window"]]
     site = make_site(rules=[*roomy, Rule("2/hour", name="tight", algorithm="sliding-log")])
     assert site.statuses(4) == [200, 200, 429, 429]
     assert [quota.remaining for quota in site.call("peek", roomy, CLIENT).quotas] == [7] * 5
@@ -103,6 +103,8 @@ def test_an_outage_counts_locally(open_site, algorithm):
 def test_another_algorithm_starts_afresh_and_leaves_the_old_count(make_site, open_site):
     first = make_site(limit="1/hour")
     shared = {"store": first.limiter.store, "namespace": first.limiter.options["namespace"]}
-    others = [name for name in NEW if name != "sliding-log"]  # That one starts from the window.
+    others = [
+        name for name in ALGORITHMS if name != "sliding-log"
+    ]  # That one starts from the window.
     sites = [first, *(open_site(limit="1/hour", algorithm=name, **shared) for name in others)]
     assert [[site.get().status for site in sites] for _ in range(2)] == [[200] * 4, [429] * 4]

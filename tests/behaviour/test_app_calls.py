@@ -1,11 +1,15 @@
-"""hit, peek, settle, refund, reset and clear. Under ASGI these are their async twins."""
+"""hit, peek, settle, refund, reset and clear. Under ASGI these are their async versions."""
 
+import asyncio
+from secrets import token_hex
 from uuid import UUID
 
+import anyio
 import pytest
 
-from throttle_core import ConfigError, RequestInfo, Rule, everyone, header
+from throttle_core import ConfigError, Limiter, RequestInfo, Rule, everyone, header
 
+from ..support.loops import until
 from ..support.sites import CLIENT, OTHER
 
 TOKENS = Rule("100/minute", name="tokens", algorithm="sliding-window")
@@ -186,3 +190,37 @@ def test_reset_lifts_a_ban_though_a_computed_limit_skips_the_request(make_site):
     site.statuses(2, path="/a")
     site.call("reset", "all", RequestInfo(remote_addr=CLIENT))
     assert site.call("peek", "all", RequestInfo(path="/a", remote_addr=CLIENT)).reason == "ok"
+
+
+@pytest.mark.parametrize("is_connected", [True, False])
+def test_a_client_that_hangs_up_pays_the_true_cost(store_url, clock, is_connected):
+    """An `asettle` in a `finally` is carried out, even though its task is being cancelled."""
+    tokens, daily = (Rule("50000/day", name=name, cost=500) for name in ("tokens", "daily"))
+    limiter = Limiter(store=store_url, clock=clock, namespace=token_hex(6))
+
+    async def is_settled():
+        decision = await limiter.apeek([tokens, daily], "ann")
+        return [quota.remaining for quota in decision.quotas] == [30_000, 30_000]
+
+    async def main():
+        decision = await limiter.ahit(tokens, "ann")
+        await limiter.ahit(daily, "ann", within=decision)
+        if not is_connected:
+            await limiter.aclose()
+        # As in Starlette: every await in a cancelled scope raises again.
+        with anyio.CancelScope() as scope:
+            try:
+                scope.cancel()
+                await asyncio.sleep(60)
+            finally:
+                await limiter.asettle(decision, 20_000, rule=[tokens, daily])
+        await until(is_settled)
+        await limiter.aclose()
+
+    asyncio.run(main())
+
+
+def test_a_rule_is_not_taken_for_an_earlier_one_of_the_same_name(clock):
+    limiter, rule = Limiter(clock=clock), Rule("1/minute", name="a")
+    assert limiter.hit(rule, "ann")
+    assert limiter.hit(rule.replace(ban="1h"), "ann").retry_after == 3600

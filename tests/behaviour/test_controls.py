@@ -1,4 +1,4 @@
-"""An operator's orders, in every store and under both adapters."""
+"""An operator's controls, in every store and under both adapters."""
 
 import asyncio
 import ipaddress
@@ -34,7 +34,7 @@ class Operator:
         self.site, self.clock = site, clock
 
     def __getattr__(self, name):
-        def order(*arguments, **keywords):
+        def call_controls(*arguments, **keywords):
             keywords = keywords if name in ("list", "remove") else {"duration": "1h", **keywords}
             if isinstance(self.site, AsgiSite):
                 call = getattr(self.limiter.controls, "a" + name)(*arguments, **keywords)
@@ -44,7 +44,7 @@ class Operator:
             self.clock.advance(1)
             return result
 
-        return order
+        return call_controls
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_a_block_reaches_a_running_site_and_ends_on_time(operated, clock):
     assert (site.get().status, operator.list()) == (200, [])
 
 
-def test_an_order_is_replaced_listed_removed_and_outlives_clear(operated):
+def test_a_control_is_replaced_listed_removed_and_outlives_clear(operated):
     site, operator = operated(limit="99/minute")
     first, other = operator.block(CLIENT), operator.block(OTHER)
     again = operator.block(f" ::FFFF:{CLIENT}\r\n", duration="2h")
@@ -99,7 +99,7 @@ def test_a_key_that_is_an_address_blocks_what_is_counted_by_it(operated):
     assert [site.get(ip=ip).status for ip in ("2001:db8::2", "2001:db9::1")] == [403, 200]
 
 
-def test_a_call_with_a_bare_key_follows_the_orders_too(operated):
+def test_a_call_with_a_bare_key_follows_the_controls_too(operated):
     site, operator = operated(limit="2/hour", safelist="192.0.2.1")
     operator.block(key="bob")
     operator.block("192.0.2.0/24")
@@ -208,7 +208,7 @@ def test_the_store_is_asked_once_a_second_or_never(clock, controls, calls):
     assert store.calls == calls
 
 
-def test_in_an_outage_the_last_copy_holds_and_no_order_is_believed(clock, caplog):
+def test_in_an_outage_the_last_copy_holds_and_no_control_is_believed(clock, caplog):
     site, operator = limiters(clock, store := FlakyStore())
     control = operator.controls.block(CLIENT, duration=30)
     assert reason(site) == "blocked"
@@ -234,7 +234,7 @@ def test_in_an_outage_the_last_copy_holds_and_no_order_is_believed(clock, caplog
     assert latest == "blocked"
 
 
-def test_a_read_that_was_on_its_way_does_not_undo_an_order(clock):
+def test_a_read_that_was_on_its_way_does_not_undo_a_control(clock):
     class SlowToAnswer(FlakyStore):
         async def aget(self, keys, now):
             states = self.get(keys, now)
@@ -286,7 +286,7 @@ def test_a_damaged_document_is_reported_once_and_ignored(clock, caplog, damage):
 
 
 @pytest.mark.parametrize("command", ["SET {} x", "LPUSH {} x"])
-def test_a_foreign_value_in_redis_is_replaced_by_the_next_order(shared_redis, clock, command):
+def test_a_foreign_value_in_redis_is_replaced_by_the_next_control(shared_redis, clock, command):
     site, operator = limiters(clock, shared_redis.url + "?timeout=10", namespace=command[:3])
     shared_redis.admin.execute_command(
         *command.format(KEY.replace("throttle", command[:3])).split()

@@ -164,3 +164,13 @@ def test_a_requests_decision_says_what_its_headers_do(make_site):
 
     site.view = view
     assert [("exports", site.get().figures)] == seen == [("exports", (2, 1, 60))]
+
+
+def test_a_joined_call_finds_its_own_client(clock):
+    request = RequestInfo(remote_addr="10.0.0.1", headers={"X-Forwarded-For": CLIENT})
+    outer = Limiter(limit="9/minute", clock=clock)
+    inner = Limiter(limit="5/minute", trusted_proxies=[], clock=clock)
+    decision = outer.decide(request, clock())
+    assert inner.decide(request, clock(), within=decision).quotas[0].key == "10.0.0.1"
+    other = outer.hit("default", RequestInfo(remote_addr=OTHER), within=decision)
+    assert (other.quotas[0].key, other.request.ip) == (OTHER, OTHER)

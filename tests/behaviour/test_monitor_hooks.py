@@ -1,15 +1,13 @@
-"""What the core gives a monitor: the hook, shared values, a quota's client, and `show_key`."""
+"""What the core gives a monitor: the hook, and shared values."""
 
 import asyncio
-import json
-import logging
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from throttle_core import ConfigError, Limiter, Rule, StoreError, header
+from throttle_core import ConfigError, Limiter, StoreError
 
 from ..stores.test_plugins import install  # noqa: F401
 from ..support.stores import FlakyStore
@@ -104,13 +102,13 @@ class TestSharedValues:
         async def main():
             assert await one.shared("v").aswap(None, b"1", 60)
             assert not await one.shared("v").aswap(None, b"2", 60)
-            values = [await each.shared("v").aget() for each in (one, twin, other)]
+            values = [await each.shared("v").aget() for each in (one, namesake, other)]
             await one.aclear()
             await one.aclose()
             return values
 
         one = Limiter(store=store_url, namespace="shared-async", clock=clock)
-        twin = Limiter(store=one.store, namespace="shared-async", clock=clock)
+        namesake = Limiter(store=one.store, namespace="shared-async", clock=clock)
         other = Limiter(store=one.store, namespace="shared-other", clock=clock)
         assert asyncio.run(main()) == [b"1", b"1", None]
 
@@ -147,101 +145,3 @@ class TestSharedValues:
     def test_mistakes(self, name, new, ttl, said):
         with pytest.raises(ConfigError, match=said):
             Limiter().shared(name).swap(None, new, ttl)
-
-
-class TestQuotas:
-    def test_which_rate_refused_and_whether_it_banned(self, make_site, clock):
-        def stand():
-            site.get()
-            return [(q.rule, q.refused, q.dry_run, q.banned_until) for q in seen[-1].quotas]
-
-        rules = [
-            Rule("2/minute; 9/hour", name="a", ban="1h"),
-            Rule("9/minute", name="b"),
-            Rule("1/minute", name="c", dry_run=True),
-        ]
-        site = make_site(rules=rules, on_decision=(seen := []).append)
-        a, b = ("a", False, False, None), ("b", False, False, None)
-        assert stand() == [a, a, b, ("c", False, True, None)]
-        assert stand() == [a, a, b, c := ("c", True, True, None)]  # The last unit is no refusal.
-        banned = ("a", True, False, clock() + 3600)
-        assert stand() == stand() == [banned, banned, b, c]
-
-    def test_without_a_ban_only_the_full_rate_refuses(self, make_site):
-        site = make_site(limit="1/minute; 9/hour")
-        refusals = [site.call("hit", "default", ADDRESS, cost=cost) for cost in (2, 1, 1)]
-        assert [[q.refused for q in each.quotas] for each in refusals] == [
-            [True, False],
-            [False, False],
-            [True, False],
-        ]
-
-    def test_the_client_is_an_address_a_shown_key_or_a_digest(self, make_site):
-        rules = [
-            Rule("9/hour", name="address"),
-            Rule("9/hour", name="secret", key=header("Key")),
-            Rule("9/hour", name="shown", key=lambda r: ("acme", 7), show_key=True),
-        ]
-        site = make_site(rules=rules)
-        site.get(ip="2001:db8::1", headers={"Key": "sk-1"})
-        address, secret, shown = (quota.client for quota in site.reached[0].quotas)
-        assert (address, shown) == ("2001:db8::/64", "acme, 7")
-        assert re.fullmatch(r"#[\w-]{8}", secret)
-        for rule, key, client in [
-            ("secret", "sk-1", secret),
-            ("address", "sk-1", secret),
-            ("address", ADDRESS, ADDRESS),
-        ]:
-            (quota,) = site.call("hit", rule, key).quotas
-            assert (quota.key, quota.client) == (key, client)
-        assert site.call("hit", "address", "unix").quotas[0].client == "unix"
-        assert site.call("hit", "secret", "sk-2").quotas[0].client != secret
-
-    @pytest.mark.parametrize(
-        "options",
-        [{"algorithm": name} for name in ("sliding-window", "sliding-log", "calendar")]
-        + [{"algorithm": "token-bucket", "burst": 3, "max_delay": "1h"}],
-    )
-    def test_every_store_gives_the_same_quotas(self, options, clock):
-        rule = Rule("7/minute", name="r", cost=2, **options)
-        limiters = Limiter(clock=clock), Limiter(clock=clock, store=FlakyStore())
-        for _ in range(12):
-            decisions = [limiter.hit(rule, "key") for limiter in limiters]
-            found = [vars(*each.quotas) for each in decisions] + [vars(*decisions[0].all_quotas)]
-            assert found[0] == found[1]
-            assert found[0]["used"] == found[2]["used"]
-            clock.advance(7.3)
-
-
-class TestTheRefusalLog:
-    @pytest.fixture
-    def refuse(self, make_site, caplog):
-        def refuse(keys, **options):
-            rule = Rule("1/hour", name="api", key=lambda r: keys[int(r.path[1:])], **options)
-            site = make_site(rules=rule, log_refusals=True)
-            with caplog.at_level(logging.INFO):
-                for number in range(len(keys)):
-                    assert site.statuses(3, path=f"/{number}", ip=ADDRESS) == [200, 429, 429]
-            return [r.getMessage() for r in caplog.records if r.name == "throttle.refusals"]
-
-        return refuse
-
-    def test_it_tells_shown_keys_apart_behind_one_address(self, refuse):
-        first, second = refuse(["acme", "globex"], show_key=True)
-        assert first.endswith(' left_out=0 key="acme"')
-        assert second.endswith(' left_out=1 key="globex"')
-
-    def test_other_keys_are_left_out(self, refuse, caplog):
-        (line,) = refuse(["sk-acme", "sk-globex"])
-        assert line.endswith(" left_out=0")
-        assert "sk-" not in caplog.text
-
-    def test_a_shown_key_stays_text_and_is_cut(self, refuse):
-        (line,) = refuse([key := '"\n\x1b[2J\x7f\u202e %s' + "x" * 500], show_key=True)
-        assert line.isascii()
-        assert line.isprintable()
-        assert json.loads(line.partition(" key=")[2]) == key[:200]
-
-    def test_show_key_is_true_or_false(self):
-        with pytest.raises(ConfigError, match="show_key"):
-            Rule("1/hour", show_key="no")

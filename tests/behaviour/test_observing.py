@@ -1,6 +1,10 @@
-"""Dry runs and on_decision."""
+"""Dry runs, `on_decision`, and when a refusal is reported."""
 
-from throttle_core import Rule, header
+import asyncio
+
+import pytest
+
+from throttle_core import Limiter, Rule, header
 
 from ..support.sites import CLIENT
 
@@ -34,3 +38,27 @@ def test_observers_see_every_decision_and_one_that_raises_changes_nothing(open_s
     site.call("peek", "default", "203.0.113.1")
     assert [decision.reason for decision in seen] == ["ok", "limited", "safelisted", "ok"]
     assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError] * 4
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_refusal_is_reported_only_when_its_caller_gives_up(clock, caplog, is_async):
+    seen = []
+    limiter = Limiter(limit="1/minute", clock=clock, on_decision=seen.append, log_refusals=True)
+
+    def attempt():
+        if is_async:
+            return asyncio.run(limiter.ahit("default", "job", will_retry=True))
+        return limiter.hit("default", "job", will_retry=True)
+
+    allowed, refused = attempt(), attempt()
+    assert (allowed.allowed, refused.allowed) == (True, False)
+    assert (seen, caplog.text) == ([allowed], "")
+    limiter.report(refused)
+    assert seen == [allowed, refused]
+    assert "refused reason=limited" in caplog.text
+
+
+def test_a_lone_dry_run_shows_in_no_header(make_site):
+    site = make_site(rules=Rule("5/minute", dry_run=True))
+    assert site.get().figures is None
+    assert site.reached[0].quotas[0].remaining == 4

@@ -66,10 +66,10 @@ class Run:
         """A copy, to try something on without changing this history."""
         store = MemoryStore()
         store._states = dict(self.limiter.store._states)
-        twin = copy.copy(self)
-        twin.limiter = Limiter(**{**self.limiter.options, "store": store})
-        twin.now += 1000 * seconds_later
-        return twin
+        forked = copy.copy(self)
+        forked.limiter = Limiter(**{**self.limiter.options, "store": store})
+        forked.now += 1000 * seconds_later
+        return forked
 
 
 class NaiveWindow:
@@ -127,10 +127,10 @@ def test_exactly_remaining_more_units_pass(specs, history):
             remaining, reset = (
                 int(dict(headers)[f"RateLimit-{n}"]) for n in ("Remaining", "Reset")
             )
-            twin = run.fork()
-            assert [twin.decide(1).allowed for _ in range(remaining + 1)] == [True] * remaining + [
-                False
-            ]
+            forked = run.fork()
+            assert [forked.decide(1).allowed for _ in range(remaining + 1)] == [
+                True
+            ] * remaining + [False]
             if decision and not remaining:
                 assert run.fork(reset).decide(1)
                 assert not run.fork(reset - 1).decide(1)

@@ -1,5 +1,6 @@
 """What is counted. The same names mean the same in all three frameworks."""
 
+from contextlib import suppress
 from secrets import token_hex
 
 import pytest
@@ -189,36 +190,6 @@ def test_the_safelist_and_the_switch_free_a_view_too(make_app):
     assert app.statuses(2) == [200, 200]
 
 
-def test_per_view_is_a_counter_for_each_route(make_app):
-    app = make_app(per_view="1/hour")
-    app.add("/a")
-    app.add("/b/{id}")
-    paths = ["/a", "/b/1", "/a", "/b/2", "/none", "/none"]
-    assert [app.get(path).status for path in paths] == [200, 200, 429, 429, 404, 404]
-
-
-@pytest.mark.parametrize(
-    ("rate", "options", "passed"),
-    [
-        ("3/hour", {}, 3),
-        ("3/hour", {"methods": "GET", "when": lambda request: True}, 3),
-        ("3/hour", {"methods": "POST"}, 2),
-        ("3/hour", {"when": lambda request: False}, 2),
-        (lambda request: None, {}, 2),
-        ("3/hour", {"cost": 0}, 2),
-        ("3/hour", {"key": lambda request: token_hex()}, 2),
-        ("3/hour", {"count_if": failed}, 2),
-        ("3/hour", {"dry_run": True}, 2),
-    ],
-)
-def test_only_a_plain_limit_that_covers_the_request_replaces_per_view(
-    make_app, rate, options, passed
-):
-    app = make_app(per_view="2/hour")
-    app.add("/", app.limit(rate, **options))
-    assert (app.statuses(5).count(200), len(app.reached)) == (passed, passed)
-
-
 @pytest.mark.parametrize("kind", [Flask, Starlette, Django])  # FastAPI has dependencies for that.
 def test_below_another_decorator_a_limit_sees_only_what_that_lets_through(open_app, kind):
     app = open_app(kind, per_view="2/hour")
@@ -281,3 +252,24 @@ def test_count_if_judges_a_request_whose_other_key_raised(make_app, where):
     app.add("/", *([app.limit(rules)] if where == "view" else []))
     assert app.statuses(3) == [500] * 3
     assert app.get(headers={"X-Team": "red"}).status == 200
+
+
+def test_on_decision_hears_of_every_request_though_only_views_have_limits(make_app):
+    seen = []
+    app = make_app(on_decision=lambda decision: seen.append(decision.reason))
+    app.add("/free")
+    app.add("/", app.limit("5/hour"))
+    assert (app.get("/free").status, app.get().status) == (200, 200)
+    assert seen == ["unlimited", "unlimited", "ok"]
+
+
+def test_a_view_that_catches_its_refusal_answers_with_no_retry_after(make_app):
+    def carry_on(call):
+        with suppress(app.package.Refused):
+            call.charge(Rule("1/hour", name="extras"))
+
+    app = make_app()
+    app.add("/", run=carry_on)
+    assert [(reply.status, reply.retry_after) for reply in (app.get(), app.get())] == [
+        (200, None)
+    ] * 2

@@ -151,8 +151,8 @@ def test_an_app_loads_before_the_folder_for_workers_exists(tmp_path):
 def test_limiters_share_a_process(monitored, caplog):
     one, read_one = monitored(limit="9/hour")
     two, read_two = monitored(limit="9/hour")
-    twin, _ = monitored(limit="9/hour", namespace=one.options["namespace"])
-    for limiter in one, two, twin:
+    namesake, _ = monitored(limit="9/hour", namespace=one.options["namespace"])
+    for limiter in one, two, namesake:
         send(limiter, A)
     assert [read()["decisions", "default", "ok"] for read in (read_one, read_two)] == [2, 1]
     assert caplog.messages == []

@@ -304,9 +304,9 @@ def test_the_adapter_takes_the_pools_options_but_no_retries(pacer):
 
 def test_a_copy_of_a_session_shares_its_pacer(make_pacer, vendor):
     with open_client("requests", make_pacer("2/hour"), timeout=0) as session:
-        with copy.deepcopy(session) as twin:
-            assert session.get(vendor.url).text == twin.get(vendor.url).text == "hello"
+        with copy.deepcopy(session) as copied:
+            assert session.get(vendor.url).text == copied.get(vendor.url).text == "hello"
             with pytest.raises(WaitTimeout):
-                twin.get(vendor.url)
+                copied.get(vendor.url)
         with pytest.raises(TypeError, match="pacer 'vendor' cannot be pickled"):
             pickle.dumps(session)

@@ -66,7 +66,7 @@ def test_the_users_own_clients(kinds):
         assert list(server.admin.info("keyspace")) == ["db2"]
 
 
-def test_a_connection_class_of_the_users_own_is_used_and_has_no_async_twin(server):
+def test_a_connection_class_of_the_users_own_is_used_and_has_no_async_version(server):
     made = []
 
     class Watched(redis.Connection):

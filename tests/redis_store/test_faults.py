@@ -6,8 +6,10 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from throttle_core import Rule
+from throttle_core import Rule, StoreError
+from throttle_redis import RedisStore
 
+from ..postgres_store.calls import call_async, call_sync, spending
 from ..support.processes import free_port, wait_until
 from ..support.redis_servers import RedisServer
 from ..support.sites import OTHER
@@ -171,3 +173,17 @@ class SlowProxy(ExitStack):
             while data := source.recv(65536):
                 wait()
                 sink.sendall(data)
+
+
+@pytest.mark.parametrize("call", [call_sync, call_async])
+@pytest.mark.parametrize(
+    ("setting", "is_full"),
+    [("maxmemory", True), ("maxclients", True), ("min-replicas-to-write", False)],
+)
+def test_only_a_lack_of_memory_or_connections_is_full(server, call, setting, is_full):
+    server.admin.config_set(setting, 1)
+    store = RedisStore(server.url, timeout=10)
+    with pytest.raises(StoreError) as raised:
+        call(store, spending("a"))
+    store.close()
+    assert raised.value.full is is_full

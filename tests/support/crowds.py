@@ -56,7 +56,7 @@ def asking(port, line):
 
 
 def send_crowd(app, port, requests):
-    """How many of each ending got a place. A client that finds none tries again."""
+    """How many of each ending got a slot. A client that finds none tries again."""
 
     def visit(line):
         for _ in range(10_000):
@@ -69,7 +69,7 @@ def send_crowd(app, port, requests):
                     pass
             if b"retry-after: 1\r\n" not in reply.lower():
                 return line
-        raise AssertionError(f"no place came free for {line}")
+        raise AssertionError(f"no slot came free for {line}")
 
     endings = _ENDINGS + ["GET /socket"] * (app in ("asgi", "fastapi"))
     with ThreadPoolExecutor(6) as clients:

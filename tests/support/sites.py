@@ -116,7 +116,7 @@ class AsgiSite(Site):
         return Reply(response.status_code, response.headers, response.content)
 
     def call(self, name, *arguments, **keywords):
-        """The async twin of the limiter's method."""
+        """The async version of the limiter's method."""
         return self._runner.run(getattr(self.limiter, "a" + name)(*arguments, **keywords))
 
     def close(self):

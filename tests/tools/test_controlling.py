@@ -25,7 +25,7 @@ def site(app):
     sys.modules[name].limiter.close()
 
 
-def test_orders_are_given_explained_listed_and_removed(throttle, site):
+def test_controls_are_added_explained_listed_and_removed(throttle, site):
     assert throttle("controls", site).rows == ["No control is in force."]
     blocked = throttle("block", site, "203.0.113.0/24", "--for", "1 H").out.split()[1][:-1]
     throttle("allow", site, "--key", "ann", "--for", "3 days")
@@ -79,7 +79,7 @@ def test_a_mistake_is_one_line_and_changes_nothing(throttle, site, arguments, sa
         ('controls=True, store="sqlite:///no/such/folder.db"', "the store does not answer"),
     ],
 )
-def test_no_order_is_stored_that_nobody_reads(throttle, app, options, said):
+def test_no_control_is_stored_that_nobody_reads(throttle, app, options, said):
     site = app(SITE.format(options)) + ":app"
     assert said in throttle("block", site, "203.0.113.9", "--for", "1h").complaint
 

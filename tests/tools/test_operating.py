@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 
-from throttle_core import RequestInfo
+from throttle_core import Limiter, RequestInfo, Rule
 
 from ..support.processes import free_port
 from ..support.redis_servers import RedisServer
@@ -136,7 +136,7 @@ def test_a_reset_that_found_nothing_says_so(throttle, site):
     assert last == "Nothing is counted for this key. If it is an address, add --address."
 
 
-def test_a_callback_that_raises_is_placed(throttle, app):
+def test_a_callback_that_raises_is_located(throttle, app):
     module = app("limiter = Limiter(limit='1/s', key=lambda request: request.raw['user'])")
     complaint = throttle("explain", f"{module}:limiter", "GET", "/").complaint
     assert complaint == "throttle: <lambda> at site_under_test.py:2 raised KeyError: 'user'"
@@ -155,3 +155,46 @@ def test_a_tuple_key_is_several_words_and_a_computed_limit_can_be_reset(throttle
     assert f"pair {CLIENT}, a b 1/day 0 54,000 s" in shown
     assert "now reset" in throttle("reset", name, "plan", "ann").out
     assert [quota.remaining for quota in limiter.peek(None, request).quotas] == [1, 2]
+
+
+def test_explain_status_and_rules_show_slots_and_waits(throttle, app, tmp_path):
+    store, rule = f"sqlite:///{tmp_path}/limits.db", "'3 at once; 1/hour', max_delay='2h', lease=90"
+    name = app(f"limiter = Limiter(rules=Rule({rule}, name='slow'), store={store!r})") + ":limiter"
+    limiter = Limiter(rules=Rule("3 at once; 1/hour", max_delay="2h", name="slow"), store=store)
+    limiter.hit("slow", "198.51.100.7")
+    limiter.close()
+    for command in (
+        ["explain", name, "GET", "/", "--ip", "198.51.100.7"],
+        ["status", name, "slow", "198.51.100.7"],
+    ):
+        result = throttle(*command)
+        assert "slow 198.51.100.7 3 at once 2 1 held" in result.rows
+        assert "would pass (ok) after waiting 3," in result.out
+    listed = " ".join(throttle("rules", name).rows)
+    assert all(words in listed for words in ("3 at once", "lease 90", "max_delay 7200"))
+
+
+def write_site(app, url):
+    return app(f"limiter = Limiter(limit='5/minute', store={url!r})") + ":limiter"
+
+
+def test_a_postgres_store_that_works(throttle, app, shared_postgres):
+    result = throttle("rules", write_site(app, shared_postgres.url_of_new_table()))
+    assert result.code == 0
+    assert all(text in " ".join(result.rows) for text in ("(answers)", "throttle-postgres 0."))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("user=app", "password authentication failed"),
+        ("throttle_table=pg_roles", "pg_roles is not a throttle table"),
+        ("throttle_table=absent.states", "is missing, and cannot be created"),
+        ("options=-c%20default_transaction_read_only%3Don", "read-only transaction"),
+    ],
+)
+def test_a_postgres_store_that_cannot_count(throttle, app, shared_postgres, options, cause):
+    url = f"{shared_postgres.url}?PASSWORD=hunter2&throttle_timeout=10&{options}"
+    result = throttle("rules", write_site(app, url))
+    assert (result.code, cause in result.complaint) == (1, True)
+    assert "hunter2" not in result.out + result.err

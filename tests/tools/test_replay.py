@@ -23,6 +23,7 @@ from .conftest import Result
 from .log_lines import read
 
 START = 1772442000  # 2 March 2026, 09:00 UTC
+LINE = '198.51.100.7 - - [02/Mar/2026:09:00:00 +0000] "GET / HTTP/1.1" 200 1\n'
 
 
 def line(second=0, client="198.51.100.7", request="GET / HTTP/1.1", status=200, end=""):
@@ -385,3 +386,24 @@ def test_a_peak_is_what_the_window_says_however_the_visits_fall(steps):
         min(most.values()),
         max(most.values()),
     ]
+
+
+def test_replay_says_that_it_cannot_try_slots(throttle):
+    summary = throttle(
+        "replay", "-", "--limit", "1 at once; 3/minute", "--json", stdin=LINE.encode() * 5
+    ).json
+    assert (summary["refused"], [each["period"] for each in summary["peaks"]]) == (2, [60])
+    assert "limits requests at once, which a log cannot try" in summary["notes"][0]
+
+
+def test_replay_reports_the_waits(throttle, app):
+    name = app("limiter = Limiter(rules=Rule('2/second', burst=1, max_delay=2))") + ":limiter"
+    (policy,) = throttle("replay", "-", "--app", name, "--json", stdin=LINE.encode() * 6).json[
+        "policies"
+    ]
+    assert (policy["refused"], policy["waited"]) == (1, 4)
+    assert policy["waits"] == {"median": 1, "p99": 2, "p999": 2, "most": 2}
+    assert (
+        f"{name} 4 1 s 2 s 2 s 2 s"
+        in throttle("replay", "-", "--app", name, stdin=LINE.encode() * 6).rows
+    )
