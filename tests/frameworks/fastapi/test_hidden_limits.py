@@ -1,10 +1,11 @@
 """A limit that FastAPI cannot see still limits, or else is an error."""
 
 import asyncio
+from functools import wraps
 from typing import Annotated
 
 import pytest
-from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, WebSocket
+from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, Request, WebSocket
 from fastapi.testclient import TestClient
 from starlette.testclient import WebSocketDenialResponse
 
@@ -128,6 +129,69 @@ def test_a_helper_that_takes_no_request_is_charged_for_each_call(app, is_in_back
     assert len(sent) == 3
 
 
+@pytest.mark.parametrize("has_overrides", [False, True])
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("key", [None, Depends(lambda: "ann")])
+def test_a_helper_that_is_also_a_dependency_is_charged_for_each_call(
+    app, key, is_late, has_overrides
+):
+    sent = []
+
+    @limit("7/hour", key=key, after_dependencies=is_late)
+    async def send_sms():
+        sent.append("hello")
+
+    @app.get("/", dependencies=[Depends(send_sms), Depends(send_sms, use_cache=False)])
+    async def home():
+        await send_sms()
+
+    if has_overrides:
+        app.dependency_overrides[on_a_thread] = on_the_loop
+    assert statuses(app, "/", "/", "/", "/") == [200, 200, 429, 429]
+    assert len(sent) == 7
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_helper_in_an_executor_needs_the_request_or_warns_once(app, caplog, is_late):
+    helper = limit("1/hour", after_dependencies=is_late)(lambda request: None)
+
+    @app.get("/{passes}")
+    async def home(request: Request, passes: bool):
+        await asyncio.get_running_loop().run_in_executor(None, helper, request if passes else None)
+
+    assert statuses(app, "/yes", "/yes") == [200, 429]
+    assert "not checked" not in caplog.text
+    assert statuses(app, "/no", "/no") == [200, 200]
+    assert caplog.text.count("instead of run_in_executor") == 1
+
+
+def test_an_endpoint_that_a_decorator_moves_to_an_executor_is_limited(app, caplog):
+    limited = limit("1/hour")(on_a_thread)
+
+    @wraps(limited)
+    async def moved(id):
+        return await asyncio.get_running_loop().run_in_executor(None, limited, id)
+
+    app.get("/{id}")(moved)
+    assert statuses(app, "/7", "/7") == [200, 429]
+    assert "not checked" not in caplog.text
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_an_endpoint_may_call_another_whose_limit_has_a_depends(app, caplog, is_late):
+    @app.get("/one")
+    @limit("1/hour", key=Depends(lambda: "ann"), after_dependencies=is_late)
+    async def one():
+        return 1
+
+    @app.get("/other")
+    async def other():
+        return await one()
+
+    assert statuses(app, "/other", "/other", "/one", "/one") == [200, 200, 200, 429]
+    assert caplog.text.count("one was called by other code than FastAPI's") == 1
+
+
 def test_a_call_outside_any_request_is_free(app):
     limited, has_ended, tasks = limit("1/hour")(on_the_loop), asyncio.Event(), []
 
@@ -162,11 +226,15 @@ def yielded():
     yield FREE_PLAN
 
 
+def wrapped():
+    return Depends(FREE_PLAN)
+
+
 def nested(_: Annotated[object, Depends(looked_up)]):
     pass
 
 
-@pytest.mark.parametrize("dependency", [made_anew, looked_up, yielded, nested])
+@pytest.mark.parametrize("dependency", [made_anew, looked_up, yielded, wrapped, nested])
 @pytest.mark.parametrize("way", ["route", "parameter", "override"])
 def test_a_dependency_that_returns_a_limit_names_its_fix(app, dependency, way):
     ran = []

@@ -27,6 +27,17 @@ from ._dependencies import DecoratorCheck, EarlyCheck, LateCheck, build_paramete
 from ._internals import evaluate_annotation
 
 _View = Callable[..., Any]
+_NO_REQUEST = (
+    "was called where no request is being served, so its limit was not checked. If an endpoint "
+    "runs it on a thread, use asyncio.to_thread or run_in_threadpool instead of run_in_executor, "
+    "or pass it the Request; in a task worker, call Limiter.hit"
+)
+_NO_VALUES = (
+    "was called by other code than FastAPI's routes and dependencies, so its limit's Depends "
+    "cannot work and the limit was not checked: have FastAPI call it, as a route or in Depends, "
+    "or give the limit a function of the request instead; on a route, put @limit above any "
+    "decorator that does not use functools.wraps"
+)
 
 
 def check_before_dependencies(view: _View, limits: Sequence[PlacedLimit]) -> _View:
@@ -34,13 +45,16 @@ def check_before_dependencies(view: _View, limits: Sequence[PlacedLimit]) -> _Vi
     name, check = f"throttle_limit_{limits[0].serial}", EarlyCheck(limits)
 
     def find_unchecked(args: Sequence[Any], kwargs: dict[str, Any]) -> HTTPConnection | None:
-        if kwargs.pop(name, None) is not None:
+        kwargs.pop(name, None)
+        given = find_connection(args, kwargs.values())
+        if (connection := given or find_current_connection()) is None:
+            # A decorator above may have moved a call that is paid for to a bare thread.
+            if not check.prepaid:
+                check.warn_once(_NO_REQUEST)
             return None
-        connection = find_connection(args, kwargs.values()) or find_current_connection()
-        if connection is None or limits in get_visit(connection).checked_ahead:
+        if check.use_prepaid(connection):
             return None
-        _reject_unsolved_arguments(check)
-        return connection
+        return connection if _can_check(check, connection, given is not None) else None
 
     wrapper = wrap_endpoint(view, limits, find_unchecked)
     return _add_parameter(wrapper, view, build_parameter(name, Depends(check)), is_first=True)
@@ -58,25 +72,32 @@ def check_after_dependencies(view: _View, limits: Sequence[PlacedLimit]) -> _Vie
 
     def find_unchecked(args: Sequence[Any], kwargs: dict[str, Any]) -> HTTPConnection | None:
         kwargs.pop(name, None)
-        if (served := check.find_served()) is not None:
-            # After the response it is a direct call, as from a background task.
-            is_direct = get_visit(served).has_answered
-            return find_connection(args, kwargs.values()) if is_direct else served
-        if connection := find_connection(args, kwargs.values()) or find_current_connection():
-            _reject_unsolved_arguments(check)
-        return connection
+        served = check.find_served()
+        if served is not None and not get_visit(served).has_answered:
+            return served
+        given = find_connection(args, kwargs.values())
+        # After its own response it is a direct call, as from a background task.
+        if (connection := given if served else given or find_current_connection()) is None:
+            check.warn_once(_NO_REQUEST)
+            return None
+        return connection if _can_check(check, connection, given is not None) else None
 
     wrapper = wrap_endpoint(view, limits, find_unchecked)
     return _add_parameter(wrapper, view, build_parameter(name, Depends(check)), is_first=False)
 
 
-def _reject_unsolved_arguments(check: DecoratorCheck) -> None:
-    if check.injected:
-        raise ConfigError(
-            f"FastAPI does not see the parameters of {check.limits[0].name}, so its limit's "
-            "Depends cannot work: make it a FastAPI route, with @limit above any decorator that "
-            "does not use functools.wraps"
-        )
+def _can_check(check: DecoratorCheck, connection: HTTPConnection, was_given: bool) -> bool:
+    """Whether the limit's `Depends` arguments have values. If they have none, say so.
+
+    One endpoint may reuse another's function, whose own route is still limited, so that is only
+    logged. Starlette's routes pass the request, and there the limit would never be checked.
+    """
+    if check.has_values(connection):
+        return True
+    if was_given or not check.limits[0].is_served:
+        raise ConfigError(f"{check.limits[0].name} {_NO_VALUES}")
+    check.warn_once(_NO_VALUES)
+    return False
 
 
 def _add_parameter(wrapper: Any, view: _View, ours: Parameter, is_first: bool) -> _View:

@@ -1,5 +1,6 @@
 """A limit's check as a FastAPI dependency, and the arguments of a limit that are dependencies."""
 
+import logging
 import weakref
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -100,17 +101,45 @@ class DecoratorCheck(Check):
         first = limits[0].limit  # A limit that has `Depends` arguments is never joined to another.
         super().__init__(first.injected if isinstance(first, EndpointLimit) else {})
         self.limits = limits
+        self._warned: set[str] = set()
+
+    def has_values(self, connection: HTTPConnection) -> bool:
+        """Whether FastAPI has solved all of the `Depends` arguments for this request."""
+        return all(each in connection.scope.get(_INJECTED, ()) for each in self.injected.values())
+
+    def warn_once(self, problem: str) -> None:
+        """Log why a call of the limited function went unchecked, the first time that it does."""
+        if problem not in self._warned:
+            self._warned.add(problem)
+            logging.getLogger("throttle").warning("%s %s", self.limits[0].name, problem)
 
 
 class EarlyCheck(DecoratorCheck):
-    """Checks a decorator's limits, before the endpoint's own dependencies."""
+    """Checks a decorator's limits, before the endpoint's own dependencies.
+
+    Attributes:
+        prepaid: The visits that have been checked, and have not yet called the function.
+    """
+
+    def __init__(self, limits: Sequence[PlacedLimit]) -> None:
+        super().__init__(limits)
+        self.prepaid = weakref.WeakSet[object]()
 
     async def __call__(self, connection: HTTPConnection, **values: Any) -> Decision:
         if values:
             self.keep_values(connection, values)
         visit = get_visit(connection)
-        visit.checked_ahead += (self.limits,)
-        return await visit.check_or_raise(connection, self.limits)
+        decision = await visit.check_or_raise(connection, self.limits)
+        self.prepaid.add(visit)
+        return decision
+
+    def use_prepaid(self, connection: HTTPConnection) -> bool:
+        """Whether this call has been checked already. One check pays for one call."""
+        try:
+            self.prepaid.remove(get_visit(connection))
+        except KeyError:
+            return False
+        return True
 
 
 class LateCheck(DecoratorCheck):

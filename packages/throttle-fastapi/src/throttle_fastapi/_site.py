@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, params
 from starlette.applications import Starlette
 from starlette.routing import Router
 from starlette.types import Scope
@@ -82,12 +82,14 @@ class FastAPISite(StarletteSite):
         }
 
 
-def _reject_returned_limit(dependency: object, value: object) -> None:
-    if type(value) is Limit:  # `isinstance` would wake a lazy proxy.
+def _reject_returned_limit(dependency: object, value: Any) -> None:
+    # `isinstance` would wake a lazy proxy.
+    if type(value.dependency if issubclass(type(value), params.Depends) else value) is Limit:
         raise ConfigError(
             f"the dependency {getattr(dependency, '__name__', type(dependency).__name__)} returns "
-            "a limit, which FastAPI never checks: write Depends(limit(...)); for a limit by plan, "
-            'write limit(Depends(rates)), where rates returns text such as "10/minute"'
+            "a limit, which FastAPI never checks, even inside Depends: give the route "
+            "dependencies=[Depends(limit(...))]; for a limit by plan, make that "
+            'limit(Depends(rates)), where rates returns text such as "10/minute"'
         )
 
 
