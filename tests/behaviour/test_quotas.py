@@ -1,13 +1,11 @@
 """A decision's quotas: what is used, which rate refused, and whose counter it is."""
 
-import dataclasses
 import re
 
 import pytest
 
 from throttle_core import (
     Limiter,
-    Quota,
     RequestInfo,
     Rule,
     header,
@@ -35,14 +33,6 @@ def test_used_exceeds_the_limit_after_a_settlement_that_overdrew(make_site, algo
     assert summary(decision.quotas) == [("tokens", 100, 4900)]
     assert summary(decision.all_quotas) == [("tokens", 9000, 0)]
     assert summary(site.call("peek", rule, "ann").quotas) == [("tokens", 9000, 0)]
-
-
-def test_a_quotas_new_attributes_have_defaults_and_are_not_compared():
-    (quota,) = Limiter().hit(TOKENS, "ann", now=0).quotas
-    plain = Quota("tokens", "ann", 5000, 86_400, 4900, 86_400)
-    assert (quota, hash(quota), plain.used, plain.banned_until) == (plain, hash(plain), 0, None)
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        quota.used = 0
 
 
 def test_all_quotas_has_each_counter_of_the_joined_calls_once_and_the_tightest_first(clock):

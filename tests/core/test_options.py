@@ -1,6 +1,5 @@
 """Options as people write them, and what each mistake is told."""
 
-import dataclasses
 import re
 from datetime import timedelta
 
@@ -173,10 +172,14 @@ def test_options_make_a_copy_even_from_a_generator():
 def test_a_decision_is_read_only_and_needs_no_clock():
     limiter = Limiter(limit="1/minute", clock=lambda: 1 / 0)
     decision = limiter.decide(request_info=RequestInfo(remote_addr="testclient"), now=0.0)
-    assert dataclasses.astuple(decision.quotas[0]) == ("default", "testclient", 1, 60, 0, 60)
+    (quota,) = decision.quotas
+    assert (quota.rule, quota.key) == ("default", "testclient")
+    assert (quota.limit, quota.period, quota.remaining, quota.reset) == (1, 60, 0, 60)
     assert limiter.finish(decision, 200) == decision.headers
     with pytest.raises(AttributeError):
         decision.allowed = False
+    with pytest.raises(AttributeError):
+        quota.used = 0
 
 
 @pytest.mark.parametrize("url", ["redis://:hunter2@cache", "postgresql://db/app?password=hunter2"])
