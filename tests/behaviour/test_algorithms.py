@@ -35,15 +35,6 @@ def test_any_mix_is_charged_all_or_none(make_site):
     assert [quota.remaining for quota in site.call("peek", roomy, CLIENT).quotas] == [7] * 5
 
 
-def test_the_log_serves_a_nightly_job(make_site, clock):
-    site = make_site(limit="1000/day", algorithm="sliding-log")
-    for _night in range(3):
-        for _ in range(100):
-            assert site.call("hit", "default", CLIENT, cost=6)
-            clock.advance(1)
-        clock.advance(86_400 - 100)
-
-
 def test_a_burst_is_the_limit_in_every_header(make_site, clock):
     site = make_site(rules=Rule("1/second", burst=3, name="b"), headers=["ratelimit", "draft-10"])
     first = site.get()

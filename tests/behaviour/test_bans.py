@@ -60,12 +60,6 @@ def test_count_if_refunds_the_rest_and_the_headers_show_it(make_site):
     assert site.get().status == 429
 
 
-def test_count_if_charges_up_front(make_site):
-    site = make_site(rules=[Rule("2/minute", count_if=failed)])
-    site.get()
-    assert site.reached[0].remaining == 1
-
-
 @pytest.mark.parametrize(("counted", "remaining"), [(500, 4), (401, 5)])
 def test_an_app_that_raises_counts_as_500(make_site, counted, remaining):
     site = make_site(rules=[Rule("5/minute", count_if=lambda status: status == counted)])

@@ -33,7 +33,7 @@ def test_the_same_goes_for_a_test_on_a_list(open_site, option):
     site = open_site(limit="1/hour", **{option: read_body})
     with pytest.raises(ValueError, match="broken JSON"):
         site.get()
-    assert site.get().status == 429
+    assert (site.get().status, site.reached) == (429, [])
 
 
 def test_such_a_request_takes_no_slot(make_site):

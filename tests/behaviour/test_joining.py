@@ -38,10 +38,6 @@ def test_the_headers_are_those_of_the_tightest_of_all(make_site):
     assert site.get(ip=OTHER).status == 200
 
 
-def test_the_sites_limit_shows_when_it_is_the_tighter(make_site):
-    assert joining(make_site(limit="1/hour"), EXPORTS).get().figures == (1, 0, 3600)
-
-
 def test_a_request_that_no_rule_counted_can_be_joined(open_site):
     site = joining(open_site(rules=Rule("1/hour", path="/other")), EXPORTS)
     assert site.get().figures == (2, 1, 60)
@@ -56,7 +52,8 @@ def test_a_joined_count_if_is_applied(make_site):
 def test_retry_after_allows_for_the_earlier_charges(make_site, clock):
     site = joining(make_site(limit="3/hour", algorithm="sliding-log"), EXPORTS)
     site.statuses(2)
-    assert site.get().retry_after == 3600
+    reply = site.get()
+    assert (reply.retry_after, reply.figures) == (3600, (3, 0, 3600))
     refusal = site.joined[-1]
     assert (refusal.rule, refusal.retry_after) == ("exports", 3600)
     assert refusal.retry_at == clock() + 3600

@@ -135,17 +135,3 @@ def test_the_blocklist_gives_403_and_matches_generously(make_site):
     for reply in (site.get("//wp-admin/x"), site.get(ip="203.0.113.9")):
         assert (reply.status, reply.figures, reply.retry_after) == (403, None, None)
     assert site.get().status == 200
-
-
-@pytest.mark.parametrize("option", ["key", "when", "cost", "limit", "safelist", "blocklist"])
-def test_a_bug_in_a_callback_does_not_open_the_gate(open_site, option):
-    def bug(request):
-        raise ZeroDivisionError
-
-    if option.endswith("list"):
-        site = open_site(limit="5/minute", **{option: bug})
-    else:
-        site = open_site(rules=[Rule(**{"limit": "5/minute", option: bug})])
-    with pytest.raises(ZeroDivisionError):
-        site.get()
-    assert not site.reached

@@ -1,11 +1,10 @@
 """What is counted. The same names mean the same in all three frameworks."""
 
-from contextlib import suppress
 from secrets import token_hex
 
 import pytest
 
-from throttle_core import Limiter, Rule, bearer, param, wrap
+from throttle_core import Limiter, RequestInfo, Rule, bearer, param, wrap
 
 from ..support.sites import CLIENT, OTHER
 from ..support.stores import FlakyStore
@@ -161,14 +160,16 @@ def test_a_view_charges_and_settles(make_app):
     assert app.limiter.peek("default", CLIENT).remaining == 497
 
 
-def test_a_view_may_catch_a_refusal(make_app):
+@pytest.mark.parametrize("site", [{}, {"limit": "5/minute"}], ids=["view only", "with site"])
+def test_a_view_may_catch_a_refusal(make_app, site):
     def run(call):
         with pytest.raises(app.package.Refused) as raised:
-            call.charge(Rule("1/hour", name="big"), cost=2)
-        assert raised.value.decision.rule == "big"
+            call.charge(rule)
+        assert raised.value.decision.rule == "extras"
 
-    app = make_app(limit="5/minute")
+    app, rule = make_app(**site), Rule("1/hour", name="extras")
     app.add("/", run=run)
+    app.limiter.hit(rule, RequestInfo(remote_addr=CLIENT))
     reply = app.get()
     assert (reply.status, reply.retry_after, "Cache-Control" in reply.headers) == (200, None, False)
 
@@ -222,12 +223,6 @@ def test_an_early_answer_is_counted_by_address_if_the_key_needs_more(make_app, c
     assert app.get(user="ann").status == 200
 
 
-def test_one_named_limit_in_two_places_is_charged_once(make_app):
-    app = make_app()
-    app.add("/", app.limit("2/hour", name="a"), app.limit("2/hour", name="a"))
-    assert app.statuses(3) == [200, 200, 429]
-
-
 def test_two_limiters_on_one_store_charge_one_counter_once(open_app, tmp_path):
     options = {"limit": "2/hour", "store": f"sqlite:///{tmp_path}/limits.db"}
     app = open_app(Flask, **options)
@@ -261,15 +256,3 @@ def test_on_decision_hears_of_every_request_though_only_views_have_limits(make_a
     app.add("/", app.limit("5/hour"))
     assert (app.get("/free").status, app.get().status) == (200, 200)
     assert seen == ["unlimited", "unlimited", "ok"]
-
-
-def test_a_view_that_catches_its_refusal_answers_with_no_retry_after(make_app):
-    def carry_on(call):
-        with suppress(app.package.Refused):
-            call.charge(Rule("1/hour", name="extras"))
-
-    app = make_app()
-    app.add("/", run=carry_on)
-    assert [(reply.status, reply.retry_after) for reply in (app.get(), app.get())] == [
-        (200, None)
-    ] * 2

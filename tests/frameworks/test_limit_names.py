@@ -66,6 +66,7 @@ def test_each_limited_dependency_is_charged_but_a_routers_name_counts_once():
 @pytest.mark.parametrize(
     ("upper", "lower", "passing"),
     [
+        ({}, {}, 4),
         ({"key": header("Origin")}, {"key": header("Origin")}, 4),
         ({"key": lambda request: "ann"}, {"key": lambda request: "ann"}, 4),
         ({"methods": "POST"}, {}, 4),

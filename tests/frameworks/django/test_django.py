@@ -10,7 +10,6 @@ from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth import get_user_model
 from django.contrib.auth.decorators import login_required
 from django.contrib.staticfiles.views import serve as serve_static
-from django.core import checks
 from django.http import HttpResponse
 from django.test import AsyncClient, Client, RequestFactory, override_settings
 from django.urls import include, path, re_path
@@ -25,8 +24,8 @@ from throttle_core import ConfigError, Limiter, MemoryStore, Rule, param
 from throttle_django import Refused, acharge, exempt, get_limiter, limit
 
 from ..apps import Django
+from .sites import OURS, find_problems, hello
 
-OURS = "throttle_django.ThrottleMiddleware"
 AUTH = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
@@ -61,16 +60,8 @@ def signed_in(name, kind=Client):
     return client
 
 
-def hello(request, **params):
-    return HttpResponse("hello")
-
-
 def by_query(request):
     return request.GET.get("as")
-
-
-def problems():
-    return {each.id: f"{each.msg} {each.hint}" for each in checks.run_checks(tags=["throttle"])}
 
 
 def test_settings_take_any_case_and_dotted_paths_and_can_be_overridden(serve):
@@ -81,7 +72,7 @@ def test_settings_take_any_case_and_dotted_paths_and_can_be_overridden(serve):
         assert (get_limiter(), statuses("/", "/?as=c", client=client)) == (LIMITER, [200, 429])
     with override_settings(THROTTLE={"limit": "1/hour", "enabled": False}):
         assert statuses("/", "/", client=client) == [200, 200]
-    assert problems() == {}
+    assert find_problems() == {}
 
 
 @pytest.mark.parametrize(
@@ -99,13 +90,13 @@ def test_settings_take_any_case_and_dotted_paths_and_can_be_overridden(serve):
 def test_a_system_check_names_the_fix(serve, settings, id, text):
     serve(path("", limit("1/hour", name="a")(hello)))
     with override_settings(**settings):
-        assert text in problems()[id]
+        assert text in find_problems()[id]
 
 
-@pytest.mark.parametrize("handler", [hello, "no.such.view"])
+@pytest.mark.parametrize("handler", [lambda request: None, "no.such.view"])
 def test_so_does_one_for_a_bad_handler(serve, handler):
     serve(path("", hello)).urls.handler429 = handler
-    assert "takes (request, exception)" in problems()["throttle.E003"]
+    assert "takes (request, exception)" in find_problems()["throttle.E003"]
 
 
 def test_below_login_required_a_limit_sees_the_user(serve):
@@ -128,7 +119,7 @@ def test_in_the_urlconf_a_decorator_changes_that_url_alone(serve):
 
 def test_one_generic_view_with_two_limits_needs_names(serve):
     serve(*(path(url, limit("1/hour")(RedirectView.as_view(url=url))) for url in "ab"))
-    assert "RedirectView' and share a counter" in problems()["throttle.E002"]
+    assert "RedirectView' and share a counter" in find_problems()["throttle.E002"]
 
 
 @pytest.mark.parametrize("client", [Client, AsyncClient])
@@ -177,7 +168,7 @@ def test_a_class_that_is_limited_after_it_is_routed_is_an_error(serve):
 
     serve(path("", Page.as_view()))
     limit("1/hour")(Page)
-    assert "Page is served at / without its limit" in problems()["throttle.E002"]
+    assert "Page is served at / without its limit" in find_problems()["throttle.E002"]
 
 
 @pytest.mark.parametrize("client", [Client, AsyncClient])

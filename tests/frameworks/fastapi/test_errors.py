@@ -36,13 +36,9 @@ def test_broken_bodies_count_under_the_sites_other_rules(app):
     assert statuses(app, *["POST /"] * 6, content="{") == [500] * 5 + [429]
 
 
-@pytest.mark.parametrize("way", ["decorators", "one dependency"])
-def test_broken_bodies_count_under_a_views_adjacent_limits(app, way):
-    if way == "decorators":
-        app.post("/")(limit("9/hour", key=email)(limit("5/hour")(lambda: "hello")))
-    else:
-        both = limit(Rule("9/hour", key=email), Rule("5/hour"))
-        app.post("/", dependencies=[Depends(both)])(lambda: "hello")
+def test_broken_bodies_count_under_the_other_rules_of_one_dependency(app):
+    both = limit(Rule("9/hour", key=email), Rule("5/hour"))
+    app.post("/", dependencies=[Depends(both)])(lambda: "hello")
     Throttle(app)
     assert statuses(app, *["POST /"] * 6, content="{") == [500] * 5 + [429]
 

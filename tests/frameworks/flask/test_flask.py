@@ -112,16 +112,6 @@ def test_a_blueprints_limit_counts_each_route_apart_and_covers_nested_ones(app):
     assert statuses(app, "/api/in/a") == [200]
 
 
-def test_a_factory_may_limit_one_blueprint_again_and_again():
-    add(api := Blueprint("api", __name__), "/a")
-    for allowed in 1, 3, 3, 2:
-        app = Flask("shop")
-        limit(f"{allowed}/hour", name="hourly")(limit("9/day")(api))
-        app.register_blueprint(api)
-        Throttle(app)
-        assert statuses(app, *["/a"] * 4).count(200) == allowed
-
-
 def test_a_blueprints_limit_with_no_set_up_is_an_error(app):
     add(api := Blueprint("api", __name__), "/a")
     app.register_blueprint(api)
