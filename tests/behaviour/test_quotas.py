@@ -19,6 +19,10 @@ TOKENS = Rule("5000/day", name="tokens", cost=100)
 ADDRESS = "203.0.113.9"
 
 
+def read_all(quota):
+    return {name: getattr(quota, name) for name in dir(quota) if not name.startswith("_")}
+
+
 def summary(quotas):
     return [(quota.rule, quota.used, quota.remaining) for quota in quotas]
 
@@ -110,7 +114,7 @@ class TestQuotas:
         limiters = Limiter(clock=clock), Limiter(clock=clock, store=FlakyStore())
         for _ in range(12):
             decisions = [limiter.hit(rule, "key") for limiter in limiters]
-            found = [vars(*each.quotas) for each in decisions] + [vars(*decisions[0].all_quotas)]
-            assert found[0] == found[1]
-            assert found[0]["used"] == found[2]["used"]
+            (in_memory,), (shared,) = (each.quotas for each in decisions)
+            assert read_all(in_memory) == read_all(shared)
+            assert [quota.used for quota in decisions[0].all_quotas] == [in_memory.used]
             clock.advance(7.3)

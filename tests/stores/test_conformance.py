@@ -60,16 +60,30 @@ class TestValkey(StoreConformance):
         return RedisStore(valkey.url.replace("redis", "valkey"), timeout=10)
 
 
-class NotAtomic(MemoryStore):
+class NeverExpires(MemoryStore):
+    """Keeps the states in a dict of its own, with no lock and no expiry."""
+
+    def __init__(self):
+        super().__init__()
+        self.states = {}
+
+    def get(self, keys, now):
+        return [self.states.get(key) for key in keys]
+
     def apply(self, batch):
         outcome = advance(batch, self.get(batch.keys, batch.now))
-        self._states.update((key, state) for key, state, _ in outcome.writes)
+        self.write(outcome.writes)
         return outcome
 
+    def write(self, writes):
+        self.states.update((key, state) for key, state, _ in writes)
+
+
+class NotAtomic(NeverExpires):
     async def aapply(self, batch):
         outcome = advance(batch, self.get(batch.keys, batch.now))
         await asyncio.sleep(0)
-        self._states.update((key, state) for key, state, _ in outcome.writes)
+        self.write(outcome.writes)
         return outcome
 
 
@@ -95,11 +109,6 @@ class ChargesPartOfABatch(MemoryStore):
         return outcome
 
 
-class NeverExpires(MemoryStore):
-    def get(self, keys, now):
-        return [self._states.get(key) for key in keys]
-
-
 class WritesOnlyIfAdmitted(MemoryStore):
     def apply(self, batch):
         outcome = advance(batch, self.get(batch.keys, batch.now))
@@ -111,18 +120,14 @@ class ClearsTooMuch(MemoryStore):
         super().clear(prefix.partition("*")[0])
 
 
-class CutsStates(MemoryStore):
-    def apply(self, batch):
-        outcome = super().apply(batch)
-        self._states.update((key, state[:25]) for key, state, _ in outcome.writes)
-        return outcome
+class CutsStates(NeverExpires):
+    def write(self, writes):
+        super().write((key, state[:25], ttl) for key, state, ttl in writes)
 
 
-class DropsBriefWrites(MemoryStore):
-    def apply(self, batch):
-        outcome = advance(batch, self.get(batch.keys, batch.now))
-        self._states.update((key, state) for key, state, ttl in outcome.writes if ttl >= 1000)
-        return outcome
+class DropsBriefWrites(NeverExpires):
+    def write(self, writes):
+        super().write((key, state, ttl) for key, state, ttl in writes if ttl >= 1000)
 
 
 class SwallowsErrors(MemoryStore):
