@@ -116,6 +116,7 @@ def test_a_long_key_is_held_in_a_bounded_form():
         assert held() < 100_000
 
 
+@pytest.mark.slow
 def test_a_large_store_is_exact_until_it_is_full_and_then_drops_the_oldest(caplog):
     banning = Rule("1/minute", name="banning", ban="1h")
     limiter = Limiter(store=MemoryStore(max_keys=12_000), clock=lambda: 0, controls=True)
@@ -137,6 +138,7 @@ def test_a_large_store_is_exact_until_it_is_full_and_then_drops_the_oldest(caplo
     assert known(range(30_000)) == 0
 
 
+@pytest.mark.slow
 def test_a_large_store_gives_its_memory_back_over_a_few_requests():
     limiter = Limiter(store="memory://")
     with traced() as held:

@@ -121,6 +121,7 @@ def test_a_worker_whose_clock_is_a_little_ahead_is_seen(worker, publish, clock):
     assert counts(worker(store=store)) == {A: 1}
 
 
+@pytest.mark.slow
 def test_a_hundred_workers_with_full_summaries(worker, publish):
     store = WatchedStore()
     workers = [worker(limit="9/hour", store=store) for _ in range(100)]

@@ -9,6 +9,8 @@ import pytest
 from ..support.redis_servers import RedisServer
 from .vendor import most_within, work
 
+pytestmark = pytest.mark.slow
+
 LIBRARIES = ["httpx", "httpx-async", "requests"]
 
 

@@ -86,6 +86,7 @@ def test_a_log_starts_from_a_window_alike(agrees, limit, period, data):
         agrees([Change("seed", "rule", period), spend], now)
 
 
+@pytest.mark.slow
 @settings(phases=[Phase.generate])
 @given(limit=sizes(1000), lease=sizes(LONGEST), data=st.data())
 def test_any_history_of_slots(agrees, limit, lease, data):
@@ -123,6 +124,7 @@ def test_a_ban_lives_exactly_as_long_as_it_lasts(agrees, length):
     agrees([Change("unban", "rule", 0)], START + length)
 
 
+@pytest.mark.slow
 @settings(phases=[Phase.generate])
 @given(lengths=st.lists(sizes(LONGEST), min_size=2, max_size=20).map(tuple), data=st.data())
 def test_any_history_of_strikes(agrees, lengths, data):

@@ -31,8 +31,6 @@ class TestSQLite(StoreConformance):
 
 
 class TestRedis(StoreConformance):
-    histories = 300  # This is what holds the Lua and the Python equal.
-
     @pytest.fixture
     def store(self, shared_redis):
         return RedisStore(shared_redis.url, timeout=10)
@@ -40,6 +38,11 @@ class TestRedis(StoreConformance):
     @pytest.fixture
     def broken_store(self):
         return RedisStore(f"redis://127.0.0.1:{free_port()}")
+
+
+@pytest.mark.slow
+class TestRedisAtLength(TestRedis):
+    histories = 300  # This is what holds the Lua and the Python equal.
 
 
 class TestRedisCluster(StoreConformance):

@@ -346,6 +346,7 @@ def test_a_mistake_is_one_line(throttle, arguments, said):
     assert said in throttle("replay", *arguments).complaint
 
 
+@pytest.mark.slow
 def test_a_long_run_shows_progress_on_a_terminal_only(tmp_path):
     (log := tmp_path / "long.log").write_text(line() * 17_000)
     command = [program("throttle"), "replay", log, "--limit", "1/s", "--json"]

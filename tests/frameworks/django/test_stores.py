@@ -236,6 +236,7 @@ def test_an_outbox_is_not_taken_for_the_test_environment(configure, monkeypatch,
     assert_counts_in(f"sqlite:///{tmp_path}/db.throttle.sqlite3")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["django-cache://default", "django-db://default"])
 def test_the_runner_gets_memory_even_from_a_limiter_made_before_it(tmp_path, shared_redis, store):
     assert_tests_use_memory(tmp_path, shared_redis, store, "django", "test")

@@ -170,6 +170,7 @@ def test_a_limit_on_a_function_inside_a_view(captures):
     assert [app.test_client().get("/").status_code for _ in range(3)] == [200, 200, 429]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("built", ["limit", "rule"])
 def test_a_limit_that_is_built_in_each_request_does_not_leak(built):
     app = make_app()
