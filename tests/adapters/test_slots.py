@@ -186,7 +186,7 @@ def test_asgi_holds_while_the_app_runs(store_url, clock, kind, ending, tmp_path)
 
     async def main():
         request = asyncio.create_task(asgi_call(site, kind))
-        await running.wait()
+        await until(running.is_set)
         assert await held() == [True, True]
         request.cancel() if "cancelled" in ending else may_end.set()
         for _ in range(9 * ("again" in ending)):

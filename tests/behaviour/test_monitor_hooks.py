@@ -116,8 +116,9 @@ class TestSharedValues:
         value = make_site(limit="1/hour").limiter.shared("count")
 
         def add_one(_):
-            while not value.swap(old := value.get(), (old or b"") + b"x", 60):
-                pass
+            # A swap fails only because one of the other 39 has succeeded.
+            tries = (value.swap(old := value.get(), (old or b"") + b"x", 60) for _ in range(40))
+            assert any(tries)
 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(add_one, range(40)))

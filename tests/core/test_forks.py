@@ -31,4 +31,5 @@ os._exit(0 if [bool(limiter.hit("default", "a")) for _ in "12"] == [True, False]
 
 @pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"])
 def test_the_child_works(fork):
-    assert subprocess.run([sys.executable, "-c", PROGRAM.format(fork=fork)]).returncode == 0
+    command = [sys.executable, "-c", PROGRAM.format(fork=fork)]
+    assert subprocess.run(command, timeout=60).returncode == 0

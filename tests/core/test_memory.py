@@ -41,7 +41,7 @@ def race(work):
     start = Barrier(16)
 
     def run(_):
-        start.wait()
+        start.wait(30)
         return work()
 
     with ThreadPoolExecutor(16) as threads:

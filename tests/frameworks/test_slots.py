@@ -336,7 +336,7 @@ def test_a_sync_view_keeps_its_slot_after_its_client_has_gone(open_app, kind, wa
 
     async def main():
         request = asyncio.create_task((exchange := Exchange(app)).to_its_end())
-        await asyncio.to_thread(running.wait)
+        assert await asyncio.to_thread(running.wait, 30)
         if ending == "is cancelled":
             request.cancel()
         exchange.incoming.put_nowait({"type": "http.disconnect"})

@@ -34,7 +34,7 @@ def test_the_timeout_covers_a_name_lookup(shared_postgres, open_store, call, mon
     answers, look_up = threading.Event(), socket.getaddrinfo
 
     def hang(host, *arguments, **options):
-        answers.wait()
+        answers.wait(30)
         return look_up("127.0.0.1", *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", hang)

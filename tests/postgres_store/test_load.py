@@ -44,14 +44,14 @@ def test_8_processes_start_together_and_charge_in_opposite_orders(
 
     def race(number):
         batch = spending(*["a", "b", "c"][:: 1 if number % 2 else -1], limit=100)
-        start.wait()
+        start.wait(30)
         admitted[number] = sum(store.apply(batch).admitted for _ in range(25))
 
-    workers = [forks.Process(target=race, args=[number]) for number in range(8)]
+    workers = [forks.Process(target=race, args=[number], daemon=True) for number in range(8)]
     for worker in workers:
         worker.start()
     for worker in workers:
-        worker.join()
+        worker.join(60)
     assert [worker.exitcode for worker in workers] == [0] * 8
     assert [sum(admitted), *(used(store, spending(key)) for key in "abc")] == [100] * 4
 
@@ -86,9 +86,9 @@ def run_together(store, *calls):
 
     async def run():
         is_busy, are_queued = threading.Event(), threading.Event()
-        batch = midway(spending("busy"), lambda: is_busy.set() or are_queued.wait())
+        batch = midway(spending("busy"), lambda: is_busy.set() or are_queued.wait(30))
         first = asyncio.create_task(store.aapply(batch))
-        await asyncio.to_thread(is_busy.wait)
+        assert await asyncio.to_thread(is_busy.wait, 30)
         results = asyncio.gather(*calls, return_exceptions=True)
         await asyncio.sleep(0)
         are_queued.set()
@@ -134,14 +134,14 @@ def test_a_child_leaves_its_parents_connection_alone(open_store, backends):
         store.close()
         gc.collect()
 
-    child = multiprocessing.get_context("fork").Process(target=count_and_close)
+    child = multiprocessing.get_context("fork").Process(target=count_and_close, daemon=True)
 
     def fork_with_a_transaction_open():
         child.start()
         wait_until(lambda: backends("wait_event = 'advisory'"), "the child")
 
     store.apply(midway(spending("a"), fork_with_a_transaction_open))
-    child.join()
+    child.join(60)
     assert (child.exitcode, used(store, spending("a"))) == (0, 3)
     wait_until(lambda: backends() == before, "the child's connection to close")
 

@@ -54,7 +54,7 @@ def test_a_commit_that_is_never_confirmed(proxied, held, backends, change, commi
         threading.Thread(target=cut_once_committed).start()
 
     def cut_once_sent():
-        proxy.requests_seen.wait()
+        proxy.requests_seen.wait(30)
         proxy.drops_requests = False
         proxy.reset()
 
@@ -76,7 +76,7 @@ def test_a_commit_that_is_made_long_after_the_connection_was_lost(proxied, held,
     with ExitStack() as thaw:
 
         def cut_once_sent():
-            proxy.requests_seen.wait()
+            proxy.requests_seen.wait(30)
             proxy.reset()
 
         def freeze():
@@ -150,13 +150,13 @@ def test_a_cancelled_call_gives_its_slot_back(
     store, is_midway, may_go_on = open_store(), threading.Event(), threading.Event()
 
     async def cancel(blocker):
-        batch = midway(taking_a_slot(), lambda: is_midway.set() or may_go_on.wait())
+        batch = midway(taking_a_slot(), lambda: is_midway.set() or may_go_on.wait(30))
         task = asyncio.create_task(store.aapply(batch))
         await asyncio.sleep(0)
         wait_until(lambda: backends("wait_event_type = 'Lock'"), "the call to be sent")
         if when != "before the read":
             blocker.commit()
-            is_midway.wait()
+            assert is_midway.wait(30)
         if when == "after the answer":  # The loop is blocked, so the task does not see it.
             may_go_on.set()
             finish_cleanup(store)

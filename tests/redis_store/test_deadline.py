@@ -99,7 +99,7 @@ def test_threads_that_queue_for_a_slow_connection_give_up_in_time(server):
     start = threading.Barrier(100)
 
     def call(_):
-        start.wait()
+        start.wait(30)
         return limiter.hit(RULE, "ann").reason
 
     with Proxy(server.port, delay=0.2) as proxy, ThreadPoolExecutor(100) as threads:
@@ -123,7 +123,7 @@ def test_an_async_call_does_not_wait_behind_a_reply_that_is_on_its_way(server):
         await asyncio.gather(*calls)
 
     with Proxy(server.port) as proxy:
-        limiter = Limiter(store=f"redis://127.0.0.1:{proxy.port}")
+        limiter = Limiter(store=f"redis://127.0.0.1:{proxy.port}?timeout=10")
         asyncio.run(overlapping())
 
 
@@ -148,7 +148,7 @@ def test_one_reset_connection_is_one_failure(request, server, clock, kind):
             proxy.delay = 60
             proxy.requests_seen.clear()
             calls = asyncio.gather(*(limiter.ahit(RULE, key % 30) for key in range(50)))
-            await asyncio.to_thread(proxy.requests_seen.wait)
+            assert await asyncio.to_thread(proxy.requests_seen.wait, 30)
             proxy.reset()
             proxy.delay = 0
             failed = sum(decision.degraded for decision in await calls)

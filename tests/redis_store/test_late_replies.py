@@ -40,7 +40,7 @@ class Caller:
         if self.loop is None:
             return getattr(target, name)(*arguments)
         call = getattr(target, "a" + name)(*arguments)
-        return asyncio.run_coroutine_threadsafe(call, self.loop).result()
+        return asyncio.run_coroutine_threadsafe(call, self.loop).result(60)
 
 
 @pytest.fixture(params=["sync", "async"])

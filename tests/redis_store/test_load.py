@@ -58,7 +58,7 @@ def reasons_from_200_threads(limiter):
     start = Barrier(200)
 
     def race(_):
-        start.wait()
+        start.wait(30)
         return [limiter.decide(REQUEST, 0).reason for _ in range(10)]
 
     with ThreadPoolExecutor(200) as threads:

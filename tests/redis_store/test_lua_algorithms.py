@@ -2,6 +2,7 @@
 
 import math
 import struct
+import time
 from datetime import UTC, datetime
 from random import Random
 
@@ -24,11 +25,14 @@ def agrees(shared_redis):
         """The store's outcome is the Python's, and what it leaves in Redis is the Lua's."""
         keys = [f"{KEY}{number}" for number in range(len(changes))]
         wanted = dict(zip(keys, redis.mget(keys), strict=True))
+        sent_at = time.monotonic()
         for key, state, ttl in store.apply(Batch(keys, changes, now)).writes:
             is_emptied = state == b"\xf5" + now.to_bytes(8)
             wanted[key] = None if is_emptied else state
             if not is_emptied:
-                assert ttl - 900 < redis.pttl(key) <= max(ttl, 1000)
+                left = redis.pttl(key)
+                elapsed = 1000 * (time.monotonic() - sent_at)
+                assert ttl - elapsed - 10 < left <= max(ttl, 1000)
                 redis.persist(key)
         assert redis.mget(keys) == list(wanted.values())
 

@@ -24,7 +24,7 @@ class Proxy:
 
     def __enter__(self):
         self._thread.start()
-        self._ready.wait()
+        assert self._ready.wait(30), "the proxy did not start"
         return self
 
     def __exit__(self, *exception):
@@ -43,7 +43,7 @@ class Proxy:
                     )
                 writer.transport.abort()
 
-        asyncio.run_coroutine_threadsafe(abort(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(abort(), self._loop).result(30)
 
     async def _serve(self):
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
