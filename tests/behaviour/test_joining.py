@@ -140,7 +140,7 @@ def test_messages_after_the_response_wait_for_themselves_alone(clock):
     limiter.finish(decision, 101)
     messages = [limiter.hit(EXPORTS, within=decision) for _ in range(300)]
     assert messages[-1].retry_after == 60
-    assert len(decision.ledger.calls) == 100
+    assert len(decision._joined) == 100
 
 
 def test_only_a_request_that_was_let_in_can_be_joined():

@@ -2,9 +2,11 @@
 
 import re
 
+import dataclasses
+
 import pytest
 
-from throttle_core import (
+from throttle_core import Quota, (
     Limiter,
     RequestInfo,
     Rule,
@@ -37,6 +39,16 @@ def test_used_exceeds_the_limit_after_a_settlement_that_overdrew(make_site, algo
     assert summary(decision.quotas) == [("tokens", 100, 4900)]
     assert summary(decision.all_quotas) == [("tokens", 9000, 0)]
     assert summary(site.call("peek", rule, "ann").quotas) == [("tokens", 9000, 0)]
+
+
+def test_a_quota_is_a_plain_frozen_dataclass():
+    (quota,) = Limiter().hit(TOKENS, "ann", now=0).quotas
+    plain = Quota("tokens", "ann", 5000, 86_400, 4900, 86_400)
+    assert quota != plain
+    assert quota == dataclasses.replace(plain, used=100, client=quota.client)
+    assert dataclasses.asdict(quota)["used"] == 100
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        quota.used = 0
 
 
 def test_all_quotas_has_each_counter_of_the_joined_calls_once_and_the_tightest_first(clock):

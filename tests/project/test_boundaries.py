@@ -17,7 +17,7 @@ EXPORTS = {
         advance bearer everyone header hookimpl make_limiter param wrap
     """,
     "throttle_core.serving": """
-        Inbox Keeper LimiterHolder OwedReleases PerProcess apply_or_undo choose_timeout
+        Keeper LimiterHolder OwedReleases PerProcess apply_or_undo choose_timeout
         read_signature
     """,
     "throttle_core.testing": "FakeClock StoreConformance",

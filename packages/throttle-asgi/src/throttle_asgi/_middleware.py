@@ -6,16 +6,16 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
-from contextlib import closing
 from functools import lru_cache
 from typing import Any, NoReturn, Unpack
 
-from throttle_core import ConfigError, Limiter, LimiterOptions, Response, make_limiter
-from throttle_core.serving import Inbox, Keeper, LimiterHolder, read_signature
+from throttle_core import ConfigError, Limiter, LimiterOptions, Request, Response, make_limiter
+from throttle_core.serving import LimiterHolder, read_signature
+from throttle_core.views import Site, Visit, describe_request
 
 from . import _frameworks
-from ._scope import Scope, ScopeRequest
 
+Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
@@ -24,6 +24,17 @@ App = Callable[[Any, Any, Any], Awaitable[None]]
 
 _CLIENT_CLOSED_REQUEST = 499  # The status that nginx logs for a client that hung up.
 _STARTS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
+
+
+class _ClientGone(Exception):
+    pass
+
+
+class _AsgiVisit(Visit):
+    hang_up = _ClientGone
+
+    async def asleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
 
 
 class ThrottleMiddleware(LimiterHolder):
@@ -43,10 +54,15 @@ class ThrottleMiddleware(LimiterHolder):
         if limiter is None and _frameworks.is_litestar_route(app):
             raise ConfigError(_frameworks.PER_ROUTE)
         self.app = app
-        self.limiter = make_limiter(limiter, options, app)
+        self._site = Site({"limiter": make_limiter(limiter, options, app)})
         self._has_own_limiter = limiter is None
         self._root = _frameworks.find_root(app)
         _frameworks.forbid_starting_alone(app)
+
+    @property
+    def limiter(self) -> Limiter:  # type: ignore[override]
+        """The limiter, for calls such as `hit` and `reset`."""
+        return self._site.limiter
 
     def prepare(self, **options: object) -> NoReturn:
         """Raise `ConfigError`. The `sanic` command calls this, and cannot serve an ASGI app."""
@@ -63,49 +79,53 @@ class ThrottleMiddleware(LimiterHolder):
             # Another middleware hid the route at set-up. Litestar logs errors only in debug mode.
             logging.getLogger("throttle").error("%s", _frameworks.PER_ROUTE)
             raise ConfigError(_frameworks.PER_ROUTE)
-        limiter, request = self.limiter, ScopeRequest(scope, self._root)
-        outer = scope.get("throttle.decision")
-        if outer is not None and scope.get("throttle.adapter") is self:
-            outer = None  # Our own: the scope is being used again, for another request.
-        decision = await limiter.adecide(request, limiter.clock(), within=outer)
-        # In place, since middleware outside ours reads what the app adds, such as its route.
-        scope["throttle.decision"], scope["throttle.adapter"] = decision, self
-        if refusal := decision.response:
-            request.detach()
-            return await _refuse(refusal, scope, receive, send)
+        visit = _AsgiVisit(self._site, _running_loop())
+        receive = visit.watch(scope, receive)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] in _STARTS:
-                ours = await limiter.afinish(decision, message.get("status", 101))
+                ours = await visit.afinish(message.get("status", 101))
                 message = {**message, "headers": _with(message.get("headers") or (), ours)}
             elif message["type"] == "websocket.close":
-                # Before the handshake is accepted, the server sends this as a 403.
-                await limiter.afinish(decision, 403)
+                await visit.afinish(403)  # Before the handshake is accepted, the server sends that.
             await send(message)
 
-        # If the decision is an outer layer's, so are its wait and its slots.
-        keeper = None if decision is outer else Keeper(limiter, decision, _running_loop())
         try:
-            if keeper and decision.delay:
-                await self._serve_queued(decision.delay, scope, receive, send_with_headers)
+            try:
+                decision = await visit.aenter(_describe(scope, self._root))
+            except _ClientGone:
+                # Nobody reads this response, but servers and outer middleware insist on one.
+                await send_with_headers(
+                    {"type": "http.response.start", "status": _CLIENT_CLOSED_REQUEST}
+                )
+                return await send({"type": "http.response.body"})
+            if refusal := decision.response:
+                await _refuse(refusal, scope, receive, send)
             else:
                 await self.app(scope, receive, send_with_headers)
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
-            await limiter.afinish(decision, 500)
+            await visit.afinish(500)
             raise
         finally:
-            request.detach()
-            if keeper:
-                await keeper.release()
+            if not visit.is_repeat:
+                await visit.arelease()
 
-    async def _serve_queued(self, delay: float, scope: Scope, receive: Receive, send: Send) -> None:
-        """Call the app when the request's turn comes, unless its client has hung up by then."""
-        with closing(Inbox(scope, receive)) as inbox:
-            if await inbox.wait(asyncio.sleep(delay), _running_loop()):
-                return await self.app(scope, inbox.receive, send)
-        # Nobody reads this response, but servers and outer middleware insist on one.
-        await send({"type": "http.response.start", "status": _CLIENT_CLOSED_REQUEST})
-        await send({"type": "http.response.body"})
+
+def _describe(scope: Scope, apps_root: str | None) -> Request:
+    path, client = scope["path"], scope.get("client")
+    others: tuple[str, ...] = ()
+    # Some servers put the mount point before the path, and some do not.
+    if root := scope.get("root_path") if apps_root is None else apps_root:
+        if f"{path}/".startswith(f"{root}/"):
+            path = path[len(root) :]
+        elif root in path:
+            # Quart and Django cut it off in mid-segment too, and Litestar wherever it stands.
+            others = (path.partition(root)[2],)
+    method = scope.get("method", "GET")  # A WebSocket handshake has none.
+    query = scope.get("query_string", b"").decode("latin-1")
+    return describe_request(
+        None, method, path, client[0] if client else None, query, scope, {}, others
+    )
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

@@ -3,10 +3,10 @@
 from ._base.errors import ConfigError, StoreError
 from ._checking.decision import Decision
 from ._controls.document import Control
-from ._counting.advance import advance
-from ._counting.batch import Batch, Change, Outcome
-from ._counting.standing import Quota
+from ._counting.advance import Outcome, advance
+from ._counting.batch import Batch, Change
 from ._http.addresses import PRIVATE_NETWORKS
+from ._http.headers import Quota
 from ._http.request import Headers, Request, RequestInfo
 from ._http.response import Reason, Response
 from ._limiter import Limiter

@@ -8,11 +8,12 @@ from ._base import checks
 from ._base.errors import ConfigError, bad_option
 from ._base.rates import Duration, parse_duration
 from ._checking.charges import check_cost
-from ._checking.decision import Decision, LazyDecision, check_decision, not_a_decision
+from ._checking.decision import Decision, check_decision
 from ._checking.engine import Engine, find_joinable
-from ._checking.plan import Policy
+from ._checking.leases import release, renew
+from ._checking.ledger import answer, judge, settle
 from ._http.proxies import Proxies
-from ._http.request import RequestInfo
+from ._http.request import Request
 from ._http.response import HeaderPairs
 from ._operating import Controls
 from ._options import LimiterOptions, with_defaults
@@ -21,6 +22,11 @@ from ._rules.rule import Rule
 from ._rules.rule_set import Asked, Rules
 from ._stores.protocol import Steps, Store, arun, do_all, run
 from ._stores.swaps import SharedValue
+
+_ONLY_HERE = (
+    "limiter.{}() reaches only this process, which is not a server. To reach a running server, use "
+    "the throttle command, or give the limiter a store=."
+)
 
 
 class Limiter:
@@ -49,11 +55,11 @@ class Limiter:
         self.clock = checks.callback("clock", self._options["clock"])
         self.engine = Engine(self._options, open_store(self._options["store"]))
         """For `throttle_core.views`. It is not public, and may change in any release."""
-        self._policies = self.engine.policies
+        self._planner = self.engine.planner
         self.controls = Controls(self.engine, self._to_milliseconds)
         name_store(self, None)
         # Last, since a monitor is given the limiter.
-        self.engine.observers += open_monitors(self._options["monitor"], self)
+        self.engine.reporter.observers += open_monitors(self._options["monitor"], self)
 
     if not TYPE_CHECKING:  # Or a type checker would allow any attribute to be set.
 
@@ -66,16 +72,16 @@ class Limiter:
     @property
     def enabled(self) -> bool:
         """Whether the limiter is on. While False, everything passes and nothing is counted."""
-        return self._policies.enabled
+        return self._planner.enabled
 
     @enabled.setter
     def enabled(self, value: bool) -> None:
-        self._policies.enabled = checks.flag("enabled", value)
+        self._planner.enabled = checks.flag("enabled", value)
 
     @property
     def rules(self) -> tuple[Rule, ...]:
         """The limiter's own rules in order of name, with the default last."""
-        return self._policies.rule_set.rules
+        return self._planner.rule_set.rules
 
     @property
     def store(self) -> Store:
@@ -90,14 +96,14 @@ class Limiter:
     @property
     def proxies(self) -> Proxies:
         """The proxies that it trusts, their header, and the hosting platform that it recognised."""
-        return self._policies.clients.proxies
+        return self._planner.clients.proxies
 
     def find_algorithm(self, rule: Rule) -> str:
         """Return the name of the algorithm that this limiter counts a rule with."""
-        return self._policies.charges.find_algorithm(rule)
+        return self._planner.charges.find_algorithm(rule)
 
     def decide(
-        self, request_info: RequestInfo, now: float, *, within: Decision | None = None
+        self, request_info: Request, now: float, *, within: Decision | None = None
     ) -> Decision:
         """Charge a request to every rule that it matches, or to none. An adapter calls this.
 
@@ -113,24 +119,24 @@ class Limiter:
         Raises:
             Exception: Whatever a callback raised. The other rules have counted the request.
         """
-        policy = self._policies.for_request(request_info)
+        plan = self._planner.for_request(request_info)
         outer = None if within is None else find_joinable(within)
-        decision = self.engine.decide(policy, request_info, round(now * 1000), outer, True)
-        if decision.call.failures:  # The adapter gets no decision to finish.
+        decision = self.engine.decide(plan, request_info, (), round(now * 1000), outer, True)
+        if decision._failures:  # The adapter gets no decision to finish.
             self.finish(decision, 500, now=now)
-            decision.call.raise_error()
+            decision._raise_error()
         return decision
 
     async def adecide(
-        self, request_info: RequestInfo, now: float, *, within: Decision | None = None
+        self, request_info: Request, now: float, *, within: Decision | None = None
     ) -> Decision:
         """The async version of `decide`."""
-        policy = self._policies.for_request(request_info)
+        plan = self._planner.for_request(request_info)
         outer = None if within is None else find_joinable(within)
-        decision = await self.engine.adecide(policy, request_info, round(now * 1000), outer, True)
-        if decision.call.failures:
+        decision = await self.engine.adecide(plan, request_info, (), round(now * 1000), outer, True)
+        if decision._failures:
             await self.afinish(decision, 500, now=now)
-            decision.call.raise_error()
+            decision._raise_error()
         return decision
 
     def finish(self, decision: Decision, status: int, *, now: float | None = None) -> HeaderPairs:
@@ -140,21 +146,17 @@ class Limiter:
         first call settles anything. It works on a decision from `hit` too. The headers are those
         of the tightest quota of the decision and of the calls that joined it, after any settlement.
         """
-        if not isinstance(decision, LazyDecision):
-            raise not_a_decision(decision)
-        if decision.ledger is not None and decision.ledger.awaits_status:
-            run(decision.ledger.judge(decision.call, status, self._to_milliseconds(now)))
-        return decision.answer(status, self.engine.styles)
+        if check_decision(decision)._has_follow_up:
+            run(judge(decision, status, self._to_milliseconds(now)))
+        return answer(decision, status, self.engine.styles)
 
     async def afinish(
         self, decision: Decision, status: int, *, now: float | None = None
     ) -> HeaderPairs:
         """The async version of `finish`."""
-        if not isinstance(decision, LazyDecision):
-            raise not_a_decision(decision)
-        if decision.ledger is not None and decision.ledger.awaits_status:
-            await arun(decision.ledger.judge(decision.call, status, self._to_milliseconds(now)))
-        return decision.answer(status, self.engine.styles)
+        if check_decision(decision)._has_follow_up:
+            await arun(judge(decision, status, self._to_milliseconds(now)))
+        return answer(decision, status, self.engine.styles)
 
     def hit(
         self,
@@ -185,9 +187,10 @@ class Limiter:
         Raises:
             ConfigError: There is no such rule, or the rule needs a request and got a bare key.
         """
-        policy, joined = self._plan_hit(rule, key, cost, within)
-        at = self._to_milliseconds(now)
-        return self.engine.decide(policy, policy.request, at, joined, False, will_retry)
+        call = self._planner.for_call(
+            rule, key, cost, None if within is None else _find_request(within)
+        )
+        return self.engine.decide(*call, self._to_milliseconds(now), within, False, will_retry)
 
     async def ahit(
         self,
@@ -200,13 +203,16 @@ class Limiter:
         now: float | None = None,
     ) -> Decision:
         """The async version of `hit`."""
-        policy, joined = self._plan_hit(rule, key, cost, within)
-        at = self._to_milliseconds(now)
-        return await self.engine.adecide(policy, policy.request, at, joined, False, will_retry)
+        call = self._planner.for_call(
+            rule, key, cost, None if within is None else _find_request(within)
+        )
+        return await self.engine.adecide(
+            *call, self._to_milliseconds(now), within, False, will_retry
+        )
 
     def report(self, decision: Decision) -> None:
         """Give up after `hit(will_retry=True)`: tell `on_decision`, the monitors and the log."""
-        self.engine.report(check_decision(decision))
+        self.engine.reporter.report(check_decision(decision))
 
     def peek(
         self,
@@ -275,11 +281,11 @@ class Limiter:
         Returns:
             False if they hold no slot, or if the store was not reached.
         """
-        return run(self._release(check_decision(decision), now))
+        return run(release(check_decision(decision), self._to_milliseconds(now)))
 
     async def arelease(self, decision: Decision, *, now: float | None = None) -> bool:
         """The async version of `release`."""
-        return await arun(self._release(check_decision(decision), now))
+        return await arun(release(check_decision(decision), self._to_milliseconds(now)))
 
     def renew(self, decision: Decision, *, now: float | None = None) -> bool:
         """Start a new lease for the slots of a decision, and of the calls that joined it.
@@ -287,11 +293,11 @@ class Limiter:
         Returns:
             False if they hold no slot, one has expired, or the store was not reached.
         """
-        return run(self._renew(check_decision(decision), now))
+        return run(renew(check_decision(decision), self._to_milliseconds(now)))
 
     async def arenew(self, decision: Decision, *, now: float | None = None) -> bool:
         """The async version of `renew`."""
-        return await arun(self._renew(check_decision(decision), now))
+        return await arun(renew(check_decision(decision), self._to_milliseconds(now)))
 
     def reset(self, rule: Rules, key: Asked = None, *, now: float | None = None) -> bool:
         """Forget one client's counts and bans under these rules. The arguments are as in `hit`.
@@ -366,47 +372,30 @@ class Limiter:
     def _to_milliseconds(self, now: float | None) -> int:
         return round((self.clock() if now is None else now) * 1000)
 
-    def _plan_hit(
-        self, rule: Rules, key: Asked, cost: int | None, within: Decision | None
-    ) -> tuple[Policy, LazyDecision | None]:
-        joined = None if within is None else check_decision(within, "within")
-        if joined is None:
-            return self._policies.for_call(rule, key, cost), None
-        if not joined.allowed:
-            raise ConfigError("within= is a refusal: only a request that was let in can be joined")
-        return self._policies.for_call(rule, key, cost, joined.info), joined
-
     def _peek(
         self, rule: Rules | None, key: Asked, cost: int | None, now: float | None
     ) -> Steps[Decision]:
         return self.engine.peek(
-            self._policies.for_call(rule, key, cost), self._to_milliseconds(now)
+            *self._planner.for_call(rule, key, cost), self._to_milliseconds(now)
         )
 
     def _settle(
         self, decision: Decision, cost: int, rule: Rules | None, now: float | None
     ) -> Steps[bool]:
-        at, decision = self._to_milliseconds(now), check_decision(decision)
-        cost, names = check_cost("cost", cost), None
+        calls, cost, names = (
+            check_decision(decision)._find_root()._list_calls(),
+            check_cost("cost", cost),
+            None,
+        )
         if rule is not None:
-            asked_for = [each for call in decision.ensure_ledger().calls for each in call.rules]
-            names = {each.name for each in self._policies.rule_set.find(rule, also=asked_for)}
-        return decision.ensure_ledger().settle(decision.call, cost, names, at)
-
-    def _release(self, decision: LazyDecision, now: float | None) -> Steps[bool]:
-        if decision.ledger is None or (leases := decision.ledger.leases) is None:
-            return False
-        return (yield from leases.release(decision.call, self._to_milliseconds(now)))
-
-    def _renew(self, decision: LazyDecision, now: float | None) -> Steps[bool]:
-        if decision.ledger is None or (leases := decision.ledger.leases) is None:
-            return False
-        return (yield from leases.renew(decision.call, self._to_milliseconds(now)))
+            asked_for = [each for call in calls for each in call._rules]
+            names = {each.name for each in self._planner.rule_set.find(rule, also=asked_for)}
+        return settle(decision, cost, names, self._to_milliseconds(now))
 
     def _reset(self, rule: Rules, key: Asked, now: float | None) -> Steps[bool]:
-        self.engine.warn_if_alone("reset")
+        self.engine.warn_if_alone(_ONLY_HERE.format("reset"))
         yield from self.engine.refresh_controls(at := self._to_milliseconds(now))
-        keys, prefixes = self._policies.find_stored(rule, key)
+        keys, prefixes = self._planner.find_stored(rule, key)
         results = [not keys or (yield from self.engine.store.delete(keys, at))]
         for prefix in prefixes:
             results.append((yield from self.engine.store.clear(prefix, at)))
@@ -414,8 +403,8 @@ class Limiter:
 
     def _ban(self, rule: Rules, key: Asked, duration: Duration, now: float | None) -> Steps[bool]:
         at, length = self._to_milliseconds(now), parse_duration("duration", duration)
-        self.engine.warn_if_alone("ban")
-        bans = self._policies.find_ban_keys(rule, key)
+        self.engine.warn_if_alone(_ONLY_HERE.format("ban"))
+        bans = self._planner.find_ban_keys(rule, key)
         return do_all([self.engine.ban(each, name, at + length, at) for each, name in bans])
 
 
@@ -423,3 +412,9 @@ def name_store(limiter: Limiter, app: object) -> None:
     """Tell a default store whose it is, so that two limiters in one server never share counts."""
     if (store := limiter.engine.default_store) is not None:
         store.name_after(limiter, app)
+
+
+def _find_request(within: Decision) -> Request | None:
+    if not check_decision(within, "within")._allowed:
+        raise ConfigError("within= is a refusal: only a request that was let in can be joined")
+    return within._request

@@ -11,7 +11,7 @@ from ._controls.document import Control
 from ._controls.replica import ControlsReplica, name_of
 from ._http.addresses import network_text, parse_address, parse_network
 from ._http.identity import NAMED_PEER, Key, identity_of_key, is_custom, is_empty, show_identity
-from ._http.request import RequestInfo
+from ._http.request import Request
 from ._rules.router import IpObject
 from ._rules.rule import Rule
 from ._rules.rule_set import Asked
@@ -133,14 +133,14 @@ class Controls:
         if isinstance(key, str) and parse_address(key.partition("/")[0]):
             # What is counted by address is charged under this key too.
             with suppress(ConfigError):
-                target["address"] = _network(self._engine.policies.clients.find_named(key).address)
+                target["address"] = _network(self._engine.planner.clients.find_named(key).address)
         return self._add("block", target, duration, now)
 
     def _allow(
         self, address: Address, key: Key | None, duration: Duration, now: float | None
     ) -> Steps[Control]:
         target = _target(address, key)
-        if key is not None and self._engine.policies.identities.key is None:
+        if key is not None and self._engine.planner.identities.key is None:
             raise ConfigError(
                 "only a value of the limiter's own key= can be allowed, and this limiter has no "
                 "key=. A rule's key cannot be allowed, because a client could make it up. Allow an "
@@ -151,16 +151,16 @@ class Controls:
     def _override(
         self, named: str | Rule, limit: _Rates, key: Asked, duration: Duration, now: float | None
     ) -> Steps[Control]:
-        policies = self._engine.policies
-        rule, *others = self._engine.policies.rule_set.find(named)
+        planner = self._engine.planner
+        rule, *others = self._engine.planner.rule_set.find(named)
         if others:
             raise bad_option("rule", named, "override one rule at a time")
-        policies.check(rule, parse_rates(limit, rule.parsed.period))
+        planner.check(rule, parse_rates(limit, rule.parsed.period))
         if (units := bare_number(limit)) is not None:
             limit = f"{units}/{rule.parsed.period}ms"
         target = {"rule": rule.name, "limit": " ".join("; ".join(_lines(limit)).split())}
         if key is not None:
-            identity = None if is_empty(key) else policies.identities.identify(rule, key)[0]
+            identity = None if is_empty(key) else planner.identities.identify(rule, key)[0]
             if identity is None:
                 raise ConfigError("the key is empty: name a client, or leave it out for all")
             name = name_of(identity)
@@ -170,7 +170,7 @@ class Controls:
                 else {"address": _network(name)}
             )
             # A request's key may have fallen back to the limiter's, which may be a secret.
-            if rule.show_key and "key" in target and not isinstance(key, RequestInfo):
+            if rule.show_key and "key" in target and not isinstance(key, Request):
                 target["shown_key"] = show_identity(identity, True)[:_LONGEST_SHOWN_KEY]
         return self._add("override", target, duration, now)
 

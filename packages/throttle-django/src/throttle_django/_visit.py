@@ -71,7 +71,7 @@ class DjangoVisit(Visit):
             return description, None  # WhiteNoise has served it, though a catch-all would match.
         return description, route
 
-    def enter(self, request: Request, route: Route | None) -> Decision:
+    def enter(self, request: Request, route: Route | None = None) -> Decision:
         return self._with_user(super().enter, request, route)
 
     def check(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
@@ -118,13 +118,17 @@ class DjangoVisit(Visit):
             await self.asleep(sum(waits))
         return result
 
+    def finish(self, status: int) -> list[tuple[str, str]]:
+        headers = super().finish(status)
+        self.pause()  # No code of ours runs between this and the server's call of `close`.
+        return headers
+
     def release(self) -> None:
-        self._description = self.raised = self.pending = self.loop = None
+        self._description = self.raised = self.pending = None
         super().release()
 
     async def arelease(self, after: Callable[[], Awaitable[object]] | None = None) -> None:
-        # Without a loop, a slot that a background task takes later is not renewed for good.
-        self._description = self.raised = self.pending = self.loop = None
+        self._description = self.raised = self.pending = None
         await super().arelease(after)
 
     def _with_user(self, step: Callable[..., Decision], request: Request, *rest: Any) -> Decision:
@@ -216,7 +220,7 @@ def ensure_visit(request: Any, *, needs_middleware: bool = True) -> DjangoVisit:
         visit.exchange = exchange
         exchange.add(visit)
     elif state.middleware is not None:
-        visit.renew_with(threading)
+        visit.threads = threading
     state.visit = visit
     return visit
 

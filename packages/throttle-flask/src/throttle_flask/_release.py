@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from werkzeug.wsgi import ClosingIterator
-
 from ._visit import SERVED_VISITS, FlaskVisit
 
 # A body that fits a socket's buffer is as good as sent when it is handed over.
@@ -55,7 +53,7 @@ def _release_after(body: Iterable[bytes], visit: FlaskVisit) -> Iterable[bytes]:
     has_code_after = response is None or inspect.isgenerator(response.response)
     length = None if response is None or has_code_after else response.content_length
     small = length if length and length <= _SMALL_BODY else None
-    return ClosingIterator(visit.hold(body, small), visit.release)
+    return visit.hold(body, small)
 
 
 def is_streamed(response: Any) -> bool:

@@ -63,5 +63,5 @@ def ensure_visit() -> FlaskVisit:
         visit.has_entered = not visit.site.checks_every_request()
         if (served := native.environ.get(SERVED_VISITS)) is not None:
             served.append(visit)
-            visit.renew_with(threading)
+            visit.threads = threading
     return visit

@@ -61,7 +61,7 @@ class MetricsMonitor:
         # Until a request comes the app may be incomplete, and so must not list its routes.
         if not self._has_seen_request and decision.request:
             self._has_seen_request = True
-            for site in list(self._limiter.engine.policies.rule_set.sites):
+            for site in list(self._limiter.engine.planner.rule_set.sites):
                 self._start_series(cast(Site, site).rules())
 
     def _start_series(self, rules: Iterable[Rule]) -> None:

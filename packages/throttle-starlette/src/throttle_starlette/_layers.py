@@ -11,8 +11,6 @@ from starlette.middleware import Middleware
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from throttle_core.serving import Inbox
-
 from ._errors import ClientGone, Refused
 from ._handlers import render_gone, replace_handler, take_over_handlers
 from ._responder import Responder, render_error_page
@@ -60,13 +58,13 @@ class VisitLayer:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
         self.site.keep_current()
-        inbox = Inbox(scope, receive)
-        visit = StarletteVisit(self.site, scope, inbox)
-        responder = Responder(visit, scope, inbox.receive, send)
+        visit = StarletteVisit(self.site, scope)
+        receive = visit.watch(scope, receive)
+        responder = Responder(visit, scope, receive, send)
         token = CURRENT_VISIT.set(visit)
         try:
             try:
-                await self.app(scope, inbox.receive, responder.send)
+                await self.app(scope, receive, responder.send)
             except (Refused, ClientGone) as error:
                 # The app's middleware raised it, outside the handlers, and it would become a 500.
                 if scope["type"] == "http" and visit.has_answered:
@@ -75,12 +73,11 @@ class VisitLayer:
                     await responder.refuse(error.decision)
                 else:
                     response = await render_gone(open_connection(scope, receive, send), error)
-                    await response(scope, inbox.receive, responder.send)
+                    await response(scope, receive, responder.send)
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
             await responder.fail()
             raise
         finally:
-            inbox.close()
             await visit.end()
             CURRENT_VISIT.reset(token)
         visit.check_awaited()  # A stream or a WebSocket may have charged since it began.

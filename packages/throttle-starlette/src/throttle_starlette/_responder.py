@@ -70,7 +70,7 @@ class Responder:
     async def _charge_early_answer(self, lines: Iterable[tuple[bytes, bytes]]) -> None:
         """Charge a request that was answered before its view. A refusal replaces that answer."""
         visit, scope = self._visit, self._scope
-        visit.inbox = None  # The answer is ready, so a client that hangs up now saves no work.
+        visit.watches_client = False  # The answer is ready, so a hang-up now saves no work.
         connection = open_connection(scope, self._receive, self._send)
         await visit.aleave(visit.describe(connection), visit.find_route(scope))
         if (refusal := visit.unworded_refusal) is None:

@@ -15,7 +15,6 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from throttle_core import ConfigError, Decision, Request
-from throttle_core.serving import Inbox
 from throttle_core.views import PlacedLimit, Route, Visit, describe_request
 
 from ._errors import ClientGone, Refused
@@ -37,26 +36,24 @@ class StarletteVisit(Visit):
         mounted_table: The routes of the mounted app or router that the request is on its way to.
         is_routed: Whether the request has passed the site's check, and gone on to the router.
         has_answered: Whether the response has begun.
-        inbox: Where a queued request watches for its client to hang up.
         abandoned: The rest of the request, if it was cancelled while its endpoint ran on a thread.
         checked_ahead: The limits that were checked as dependencies, before the endpoint.
     """
 
     site: StarletteSite
+    hang_up = ClientGone
     last_router: Router | None = None
     mounted_table: RouteTable | None = None
     is_routed = has_answered = False
     abandoned: "asyncio.Future[None] | None" = None
     checked_ahead: tuple[Sequence[PlacedLimit], ...] = ()
 
-    def __init__(self, site: StarletteSite, scope: Scope, inbox: Inbox) -> None:
+    def __init__(self, site: StarletteSite, scope: Scope) -> None:
         """Start a visit, and put it in the scope."""
-        super().__init__(site)
+        super().__init__(site, _find_running_loop())
         self.has_entered = not site.has_site_check
         self.scope: Scope | None = scope
         self.root_path: str = scope.get("root_path", "")
-        self.inbox: Inbox | None = inbox
-        self.loop = _find_running_loop()
         outer = scope.get(VISITS, ())
         if outer:  # A scope may also be used again, for another request.
             outer = [each for each in outer if not each.has_answered and each.site is not site]
@@ -72,11 +69,8 @@ class StarletteVisit(Visit):
         time.sleep(seconds)
 
     async def asleep(self, seconds: float) -> None:
-        """Wait for a queued request's turn, and raise `ClientGone` if its client hangs up first."""
-        if self.inbox is None or self.has_answered:
-            await anyio.sleep(seconds)
-        elif not await self.inbox.wait(anyio.sleep(seconds), self.loop):
-            raise ClientGone
+        """Wait for a queued request's turn."""
+        await anyio.sleep(seconds)
 
     def describe(self, connection: HTTPConnection) -> Request:
         """Return the request as the limiter and its callbacks see it."""
@@ -136,11 +130,8 @@ class StarletteVisit(Visit):
 
     async def end(self) -> None:
         """Release the request's slots, and let go of all that refers to the request."""
-        # Without a loop, nothing renews for ever a slot that a stray task takes later.
-        task, self.abandoned, self.inbox, self.loop = self.abandoned, None, None, None
-        self.scope = None
-        if self.is_decided:
-            await self.arelease(after=None if task is None else lambda: task)
+        task, self.abandoned, self.scope = self.abandoned, None, None
+        await self.arelease(after=None if task is None else lambda: task)
 
 
 class _LazyParams(Mapping[str, Any]):

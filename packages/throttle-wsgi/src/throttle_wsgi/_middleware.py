@@ -3,20 +3,26 @@
 from __future__ import annotations  # Or each request would evaluate those of its closure.
 
 import inspect
+import os
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from http.client import responses
 from typing import Any, Unpack
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from throttle_core import ConfigError, Limiter, LimiterOptions, make_limiter
-from throttle_core.serving import Keeper, LimiterHolder, read_signature
-
-from ._environ import EnvironRequest
+from throttle_core import ConfigError, Limiter, LimiterOptions, Request, make_limiter
+from throttle_core.serving import LimiterHolder, read_signature
+from throttle_core.views import Site, Visit, describe_request
 
 _CODES = {f"{code} {phrase}": int(code) for code, phrase in responses.items()}
 _OUR_INITIALS = frozenset("RrXx")  # RateLimit, Retry-After and X-RateLimit
+
+
+class _WsgiVisit(Visit):
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
 
 class ThrottleMiddleware(LimiterHolder):
@@ -27,7 +33,6 @@ class ThrottleMiddleware(LimiterHolder):
 
     Attributes:
         app: The app inside.
-        limiter: The limiter, for calls such as `hit` and `reset`.
     """
 
     def __init__(
@@ -47,31 +52,23 @@ class ThrottleMiddleware(LimiterHolder):
                 "start_response); for an ASGI app, import ThrottleMiddleware from throttle_asgi"
             )
         self.app = app
-        self.limiter = make_limiter(limiter, options, app)
+        self._site = Site({"limiter": make_limiter(limiter, options, app)})
         self._may_add_any_header = not isinstance(self.limiter.options["headers"], str)
+        if os.environ.get("FLASK_RUN_FROM_CLI") and hasattr(app, "before_request_funcs"):
+            app.before_request_funcs.setdefault(None, []).insert(0, _forbid_bypass)
+
+    @property
+    def limiter(self) -> Limiter:  # type: ignore[override]
+        """The limiter, for calls such as `hit` and `reset`."""
+        return self._site.limiter
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        limiter = self.limiter
-        outer = environ.get("throttle.decision")
-        if outer is not None and environ.get("throttle.adapter") is self:
-            outer = None  # Our own: the environ is being used again, for another request.
-        request = EnvironRequest(environ)
-        decision = limiter.decide(request, limiter.clock(), within=outer)
-        environ["throttle.decision"], environ["throttle.adapter"] = decision, self
-        if refusal := decision.response:
-            status = refusal.status or 429
-            start_response(f"{status} {responses.get(status, 'Refused')}", list(refusal.headers))
-            request.detach()
-            return [refusal.body]
-
-        if decision is outer:
-            return self.app(environ, start_response)  # That layer sees to all the rest.
-        started = False
+        visit, started = _WsgiVisit(self._site, None, threading), False
 
         def start(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
             nonlocal started
             started = True
-            ours = limiter.finish(decision, _CODES.get(status) or int(status[:3]))
+            ours = visit.finish(_CODES.get(status) or int(status[:3]))
             for name, _ in headers:
                 if name[:1] in _OUR_INITIALS or self._may_add_any_header:
                     ours = [pair for pair in ours if pair[0].lower() != name.lower()]
@@ -79,50 +76,42 @@ class ThrottleMiddleware(LimiterHolder):
                 return start_response(status, [*headers, *ours])
             return start_response(status, [*headers, *ours], exc_info)
 
-        keeper = Keeper(limiter, decision, None, threading)
         try:
-            if decision.delay:
-                time.sleep(decision.delay)
-            body = self.app(environ, start)
+            if refusal := visit.enter(_describe(environ)).response:
+                code, started, body = refusal.status or 429, True, [refusal.body]
+                start_response(f"{code} {responses.get(code, 'Refused')}", list(refusal.headers))
+            elif visit.is_repeat:
+                return self.app(environ, start_response)
+            else:
+                body = self.app(environ, start)  # type: ignore[assignment]
         except BaseException as error:
-            request.detach()
-            keeper.close()
-            if isinstance(error, Exception):
-                limiter.finish(decision, 500)
+            if not visit.is_repeat:
+                visit.release()
+                if isinstance(error, Exception):
+                    visit.finish(500)
             raise
-        if not started:
-            watched = _WatchedBody(body, lambda: limiter.finish(decision, 500), request.detach)
-            return keeper.hold(watched)
-        request.detach()
-        if decision.lease is not None:
-            return keeper.hold(body)
-        keeper.stop()
+        if not started or visit.holds_slots:
+            return visit.hold(body)
+        visit.release()
         return body  # Untouched, which keeps wsgi.file_wrapper working.
 
 
-class _WatchedBody:
-    """The body of an app that starts its response only when iterated, and may raise first."""
+def _describe(environ: WSGIEnvironment) -> Request:
+    path = environ.get("PATH_INFO", "")
+    if not path.isascii():
+        # WSGI gives the path's bytes as latin-1; rules are written in the text they spell.
+        path = path.encode("latin-1", "replace").decode("utf-8", "replace")
+    peer, query = environ.get("REMOTE_ADDR"), environ.get("QUERY_STRING", "")
+    return describe_request(None, environ["REQUEST_METHOD"], path, peer, query, environ, {})
 
-    def __init__(
-        self, body: Iterable[bytes], on_error: Callable[[], object], on_close: Callable[[], None]
-    ) -> None:
-        self._body = body
-        self._on_error = on_error
-        self._on_close = on_close
 
-    def __iter__(self) -> Iterator[bytes]:
-        try:
-            # Not `yield from`, which would close the body a second time.
-            for chunk in self._body:  # noqa: UP028
-                yield chunk
-        except Exception:
-            self._on_error()
-            raise
-
-    def close(self) -> None:
-        self._on_close()
-        if close := getattr(self._body, "close", None):
-            close()
+def _forbid_bypass() -> None:
+    """`flask run` looks for a Flask object, and passes over the middleware around it."""
+    if "throttle.decision" not in sys.modules["flask"].request.environ:
+        raise ConfigError(
+            "`flask run` is serving the app inside ThrottleMiddleware, so nothing is limited: "
+            "write app.wsgi_app = ThrottleMiddleware(app.wsgi_app, ...), or use throttle_flask"
+        )
 
 
 def is_wsgi(app: object) -> bool:

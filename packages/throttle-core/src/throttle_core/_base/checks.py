@@ -44,6 +44,10 @@ def choice(option: str, value: object, allowed: Collection[_Word]) -> _Word:
     raise bad_option(option, value, suggest(str(value), allowed))
 
 
+def check_store_error_policy(value: object) -> StoreErrorPolicy | None:
+    return None if value is None else choice("on_store_error", value, POLICIES_BY_STRICTNESS)
+
+
 def no_unknown_options(given: Mapping[str, object], known: Collection[str]) -> None:
     for option in given:
         if option not in known:

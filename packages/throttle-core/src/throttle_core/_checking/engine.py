@@ -1,119 +1,134 @@
 """The request path: prepare a call, ask the store, and conclude. Times are in milliseconds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from .._base import checks
-from .._base.checks import POLICIES_BY_STRICTNESS, StoreErrorPolicy
+from .._base.checks import (
+    POLICIES_BY_STRICTNESS,
+    StoreErrorPolicy,
+    check_store_error_policy,
+    flag,
+    optional_callback,
+)
 from .._controls.replica import ControlsReplica
-from .._counting.advance import DetailedOutcome
+from .._counting.advance import Outcome
+from .._http.clients import Client
 from .._http.headers import HeaderStyles
-from .._http.request import RequestInfo
-from .._rules.rule import Rule
+from .._http.request import Request
+from .._rules.rule import KeyedRule, Rule
 from .._stores.guard import DirectStore, GuardedStore
 from .._stores.memory import MemoryStore
 from .._stores.protocol import DefaultStore, Steps, Store, arun, run
 from .._stores.swaps import MANUAL_SUFFIX, lengthen_bans
 from .charges import Charge, MemoryKeys, SharedKeys
-from .decision import Call, LazyDecision, Refusal, Renderer, check_decision
-from .plan import ForgivingPolicy, Policy
-from .planner import Policies
-from .reporting import RefusalLog, observers_option, report
+from .decision import Decision, check_decision
+from .ledger import follow_up, join
+from .plan import Plan
+from .planner import Planner
+from .reporting import Reporter
 
 
 class Engine:
-    """What is behind one `Limiter`, and behind the view checks of the sites that use it."""
+    """What is behind one `Limiter`, and behind the visits of the sites that use it."""
 
     def __init__(self, options: Mapping[str, Any], store: Store) -> None:
-        is_default = options["store"] is None and type(store) is not MemoryStore
-        self.default_store = cast(DefaultStore, store) if is_default else None
-        self._may_be_alone = self.default_store is not None
-        url = options["store"] if isinstance(options["store"], str) else ""
-        self.store = GuardedStore(store, url, is_default=self.default_store is not None)
-        self.direct_store = DirectStore(store, self.store.breaker)
         # The memory store cannot fail, and keeps no secret from this process. A subclass might.
         is_memory = type(store) is MemoryStore
+        is_default = self._may_be_alone = options["store"] is None and not is_memory
+        self.default_store = cast(DefaultStore, store) if is_default else None
+        url, namespace = options["store"], options["namespace"]
+        self.store = GuardedStore(store, url if isinstance(url, str) else "", is_default)
+        self.direct_store = DirectStore(store, self.store.breaker)
         self._counting: Any = store if is_memory else self.store
-        namespace, lasts = options["namespace"], self.default_store is None
-        self.keys = MemoryKeys(namespace) if is_memory else SharedKeys(namespace, lasts)
-        self.policies = Policies(options, self.keys)
-        self._on_store_error = options["on_store_error"]
-        if self._on_store_error is not None:
-            self._on_store_error = checks.choice(
-                "on_store_error", self._on_store_error, checks.POLICIES_BY_STRICTNESS
-            )
+        self.keys = MemoryKeys(namespace) if is_memory else SharedKeys(namespace, not is_default)
+        self.planner = Planner(options, self.keys)
+        self._on_store_error = check_store_error_policy(options["on_store_error"])
         self.styles = HeaderStyles(options["headers"])
-        self._renderer = Renderer(
-            self.styles,
-            checks.optional_callback("response", options["response"], "request", "decision"),
-        )
-        self.observers = observers_option(options["on_decision"])
-        self._log = RefusalLog(checks.flag("log_refusals", options["log_refusals"]))
+        self._responder = optional_callback("response", options["response"], "request", "decision")
+        self.reporter = Reporter(options["on_decision"], options["log_refusals"])
         self.controls: ControlsReplica | None = None
-        if checks.flag("controls", options["controls"]):
-            self.controls = ControlsReplica(
-                self.direct_store, self.keys.of_controls, self.policies.set_controls
-            )
+        if flag("controls", options["controls"]):
+            adopt = self.planner.controls.adopt
+            self.controls = ControlsReplica(self.direct_store, self.keys.of_controls, adopt)
 
     def decide(
         self,
-        policy: Policy | ForgivingPolicy,
-        info: RequestInfo | None,
+        plan: Plan,
+        request: Request | None,
+        asked: Sequence[KeyedRule],
         now: int,
-        within: LazyDecision | None = None,
+        within: Decision | None = None,
         skips_charged: bool = False,
         will_retry: bool = False,
-    ) -> LazyDecision:
-        """Charge a request under a policy.
+    ) -> Decision:
+        """Charge a request under a plan.
 
         The call joins the request that `within` let in. With `skips_charged`, it leaves out the
         counters that this request has been charged already, as when a limiter is installed twice.
-        If a callback has raised, the decision's call has `failures`, and the caller must raise one.
+        If a callback has raised, the decision has `_failures`, and the caller must raise one.
         """
         if self.controls is not None and now not in self.controls.good_for:
             run(self.refresh_controls(now))
-        if within is None:
-            call = policy.prepare(info, now)
-        else:
-            call = self._prepare_joined(policy, info, now, within, skips_charged)
-        outcome = self._counting.apply(call.batch) if call.parts else None
+        decision = plan.prepare(
+            request,
+            now,
+            None if within is None else self._find_known_client(request, within),
+            asked,
+        )
+        if skips_charged and within is not None and self._leave_out_charged(decision, within):
+            return within
+        outcome = self._counting.apply(decision._batch) if decision._parts else None
         if outcome is not None and (not outcome.admitted or self.store.unsent):
             outcome = run(self.store.recover(outcome))
-        return self.conclude(call, outcome, info, within, will_retry)
+        return self._conclude(decision, outcome, within, will_retry)
 
     async def adecide(
         self,
-        policy: Policy | ForgivingPolicy,
-        info: RequestInfo | None,
+        plan: Plan,
+        request: Request | None,
+        asked: Sequence[KeyedRule],
         now: int,
-        within: LazyDecision | None = None,
+        within: Decision | None = None,
         skips_charged: bool = False,
         will_retry: bool = False,
-    ) -> LazyDecision:
+    ) -> Decision:
         """The async version of `decide`. Only the lines that reach the store differ."""
         if self.controls is not None and now not in self.controls.good_for:
             await arun(self.refresh_controls(now))
-        if within is None:
-            call = policy.prepare(info, now)
-        else:
-            call = self._prepare_joined(policy, info, now, within, skips_charged)
-        outcome = await self._counting.aapply(call.batch) if call.parts else None
+        decision = plan.prepare(
+            request,
+            now,
+            None if within is None else self._find_known_client(request, within),
+            asked,
+        )
+        if skips_charged and within is not None and self._leave_out_charged(decision, within):
+            return within
+        outcome = await self._counting.aapply(decision._batch) if decision._parts else None
         if outcome is not None and (not outcome.admitted or self.store.unsent):
             outcome = await arun(self.store.recover(outcome))
-        return self.conclude(call, outcome, info, within, will_retry)
+        return self._conclude(decision, outcome, within, will_retry)
 
-    def peek(self, policy: Policy, now: int) -> Steps[LazyDecision]:
-        """What `decide` would make of a call. It spends nothing and tells no observer."""
-        yield from self.refresh_controls(now)
-        decision = yield from self.look_up(policy.prepare(policy.request, now), policy.request)
-        decision.call.raise_error()
+    def admit(self, request: Request, now: int) -> Decision:
+        """A decision that charges nothing and is not reported, for a view's checks to join."""
+        decision = Decision(request, self.planner.clients.find(request), (), now)
+        decision._store, decision._styles = self.store, self.styles
         return decision
 
-    def look_up(self, call: Call, info: RequestInfo | None) -> Steps[LazyDecision]:
+    def peek(
+        self, plan: Plan, request: Request | None, asked: Sequence[KeyedRule], now: int
+    ) -> Steps[Decision]:
+        """What `decide` would make of a call. It spends nothing and tells no observer."""
+        yield from self.refresh_controls(now)
+        decision = yield from self.look_up(plan.prepare(request, now, None, asked))
+        decision._raise_error()
+        return decision
+
+    def look_up(self, decision: Decision) -> Steps[Decision]:
         """The same for a call that is prepared already."""
-        call = call.as_peek()
-        outcome = (yield from self.store.look(call.batch)) if call.parts else None
-        return self.conclude(call, outcome, info, None)
+        decision._is_peek = True
+        decision._set_parts(decision._parts)
+        outcome = (yield from self.store.look(decision._batch)) if decision._parts else None
+        return self._conclude(decision, outcome, None, False)
 
     def ban(self, rule: Rule, key: str, until: int, now: int) -> Steps[bool]:
         """Start or lengthen the ban under one key of the store."""
@@ -123,117 +138,105 @@ class Engine:
             yield from lengthen_bans(self.store.amend_locally, keys, until, now)
         return (yield from lengthen_bans(self.store.amend, keys, until, now))
 
-    def warn_if_alone(self, call: str) -> None:
-        """For calls that a script might make in the hope of reaching a running server."""
-        if self.default_store is not None and self.default_store.server is None:
-            self.store.warn_once(
-                f"limiter.{call}() reaches only this process, which is not a server. To reach a "
-                "running server, use the throttle command, or give the limiter a store=."
-            )
-
     def refresh_controls(self, now: int) -> Steps[None]:
-        if self.controls and now not in self.controls.good_for and self.policies.enabled:
+        if self.controls and now not in self.controls.good_for and self.planner.enabled:
             yield from self.controls.refresh(now)
 
-    def conclude(
-        self,
-        call: Call,
-        outcome: DetailedOutcome | None,
-        info: RequestInfo | None,
-        within: LazyDecision | None,
-        will_retry: bool = False,
-    ) -> LazyDecision:
+    def warn_if_alone(self, message: str) -> None:
+        """Log this once, if the limiter has the default store and shares it with nobody."""
+        if self.default_store is not None and self.default_store.server is None:
+            self.store.warn_once(message)
+
+    def _find_known_client(self, request: Request | None, within: Decision) -> Client | None:
+        """A request's client is found once, however many calls it makes."""
+        if (
+            request is None
+            or (earlier := within._request) is None
+            or within._store is not self.store
+        ):
+            return None
+        is_same = (
+            request.raw is earlier.raw is not None and request.remote_addr == earlier.remote_addr
+        )
+        return within._client if is_same or request is earlier else None
+
+    def _leave_out_charged(self, decision: Decision, within: Decision) -> bool:
+        """Returns whether the request has been charged all of it already."""
+        calls = within._find_root()._list_calls()
+        ours = [each for each in calls if each._store.location == self.store.location]
+        charged = {(keys, charge.rates) for each in ours for charge, keys in each._list_keys()}
+        pairs = zip(decision._parts, decision._list_keys(), strict=True)
+        decision._set_parts(
+            [part for part, (charge, keys) in pairs if (keys, charge.rates) not in charged]
+        )
+        return bool(ours) and decision._allowed and not (decision._parts or decision._failures)
+
+    def _conclude(
+        self, decision: Decision, outcome: Outcome | None, within: Decision | None, will_retry: bool
+    ) -> Decision:
         """`outcome` is None if no rule applies, or if the store was not reached."""
+        decision._store, decision._styles = self.store, self.styles
         if outcome is not None:
-            call.outcome, call.allowed = outcome, outcome.admitted
-        elif call.parts:
-            call = apply_outage_policy(call, self._on_store_error, self.store)
-        call.store = self.store
-        if self._may_be_alone and info is not None and isinstance(info.raw, Mapping):
-            self._check_sharing(info.raw)
-        ledger = None
+            decision._outcome, decision._allowed = outcome, outcome.admitted
+        elif decision._parts:
+            self._decide_without_store(decision)
+        if not decision._allowed:
+            decision._responder = self._responder
+            decision._take_error()  # The other rules have refused the request anyway.
         if within is not None:
-            if call.is_repeat:
-                return within
-            (ledger := within.ensure_ledger()).join(call, within.call)
-        decision = (LazyDecision if call.allowed else Refusal)(call, ledger, info, self._renderer)
-        if call.needs_follow_up or call.failures or not call.allowed or self.observers:
-            self._follow_up(decision, will_retry)
+            join(decision, within)
+        if self._may_be_alone and decision._request and isinstance(decision._request.raw, Mapping):
+            self._check_sharing(decision._request.raw)
+        if decision._is_peek:
+            return decision
+        if decision._needs_follow_up and decision._allowed:
+            follow_up(decision)
+        if (
+            (decision._needs_follow_up or self.reporter.observers)
+            if decision._allowed
+            else not will_retry
+        ):
+            self.reporter.report(decision)
         return decision
 
-    def report(self, decision: LazyDecision) -> None:
-        self._log.note(decision)
-        report(decision, self.observers)
+    def _decide_without_store(self, decision: Decision) -> None:
+        """Follow the strictest `on_store_error` among the call's rules."""
 
-    def _prepare_joined(
-        self,
-        policy: Policy | ForgivingPolicy,
-        info: RequestInfo | None,
-        now: int,
-        within: LazyDecision,
-        skips_charged: bool,
-    ) -> Call:
-        knows_client = within.info is info and within.call.store is self.store
-        call = policy.prepare(info, now, within.call.client if knows_client else None)
-        if not skips_charged:
-            return call
-        calls = within.ensure_ledger().calls
-        ours = [each for each in calls if each.store.location == self.store.location]
-        charged = {(keys, charge.rates) for each in ours for charge, keys in each.keys_by_charge()}
-        call = call.without(lambda charge, keys: (keys, charge.rates) in charged)
-        call.is_repeat = bool(ours) and call.allowed and not (call.parts or call.failures)
-        return call
+        def choose(charge: Charge) -> StoreErrorPolicy:
+            must_count = charge.is_a_guard or self.store.must_count
+            return (
+                charge.rule.on_store_error
+                or self._on_store_error
+                or ("local" if must_count else "allow")
+            )
+
+        choices = [
+            choose(charge)
+            for charge, _ in decision._parts
+            # A rule that could not have refused has no say. One that costs nothing can still ban.
+            if not charge.rule.dry_run and (charge.cost or charge.rule.ban)
+        ]
+        strictest = max(choices, key=POLICIES_BY_STRICTNESS.index, default="allow")
+        decision._degraded, decision._allowed = True, strictest == "allow"
+        if strictest == "local":
+            decision._set_parts([part for part in decision._parts if choose(part[0]) != "allow"])
+            decision._outcome = self.store.local.apply(decision._batch)
+            decision._allowed = decision._outcome.admitted
 
     def _check_sharing(self, raw: Mapping[str, Any]) -> None:
         """Some servers, such as nginx Unit, give their workers no socket to be known by."""
         self._may_be_alone = False
         # Django's test client claims to be several processes.
-        has_workers = raw.get("wsgi.multiprocess") and raw.get("SERVER_NAME") != "testserver"
-        if has_workers and self.default_store and self.default_store.server is None:
-            self.store.warn_once(
+        if raw.get("wsgi.multiprocess") and raw.get("SERVER_NAME") != "testserver":
+            self.warn_if_alone(
                 "This server has several worker processes, and each counts alone. Give them a "
                 'store to share: "redis://...", "postgresql://..." or "sqlite:///limits.db".'
             )
 
-    def _follow_up(self, decision: LazyDecision, will_retry: bool) -> None:
-        """All that a call which only counts, and passes, does not need."""
-        call = decision.call
-        if not call.is_peek:
-            if call.needs_follow_up and call.allowed and call.outcome:
-                decision.ensure_ledger().follow_up(call)
-            if call.allowed or not will_retry:
-                self.report(decision)
-        if not call.allowed:
-            call.take_error()  # The other rules have refused the request anyway.
 
-
-def find_joinable(outer: object) -> LazyDecision | None:
+def find_joinable(outer: object) -> Decision | None:
     """An outer layer's decision, unless its request is over: an environ may be used again."""
     if outer is None:
         return None
     decision = check_decision(outer, "within")
-    return decision if decision.call.allowed and not decision.call.is_answered else None
-
-
-def apply_outage_policy(
-    call: Call, limiters_choice: StoreErrorPolicy | None, store: GuardedStore
-) -> Call:
-    """Follow the strictest `on_store_error` among the call's rules."""
-
-    def choose(charge: Charge) -> StoreErrorPolicy:
-        default: StoreErrorPolicy = "local" if charge.is_a_guard or store.must_count else "allow"
-        return charge.rule.on_store_error or limiters_choice or default
-
-    choices = [
-        choose(charge)
-        for charge, _ in call.parts
-        # A rule that could not have refused has no say. A rule that costs nothing can still ban.
-        if not charge.rule.dry_run and (charge.cost or charge.rule.ban)
-    ]
-    strictest = max(choices, key=POLICIES_BY_STRICTNESS.index, default="allow")
-    if strictest == "local":
-        call = call.without(lambda charge, _: choose(charge) == "allow")
-        call.outcome = store.apply_locally(call.batch)
-    call.allowed = call.outcome.admitted if call.outcome else strictest == "allow"
-    call.degraded = True
-    return call
+    return decision if decision._allowed and not decision._is_answered else None

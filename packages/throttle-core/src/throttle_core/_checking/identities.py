@@ -10,7 +10,7 @@ from .._controls.document import Control
 from .._controls.replica import ActiveControls
 from .._http.clients import Client, Clients
 from .._http.identity import CUSTOM, EVERYONE, PREFLIGHT, identity_of_key, is_custom, is_empty
-from .._http.request import Request, RequestInfo, build_request
+from .._http.request import Request, with_client
 from .._rules.keys import KeyFunction, KeyWithFallback, Param, everyone, key_option
 from .._rules.paths import readings
 from .._rules.router import RequestList
@@ -25,9 +25,9 @@ class Caller:
 
     __slots__ = ("client", "identity", "request")
 
-    def __init__(self, info: RequestInfo, client: Client) -> None:
+    def __init__(self, info: Request, client: Client) -> None:
         self.client = client
-        self.request = build_request(info, client.ip, client.address)
+        self.request = with_client(info, client.ip, client.address)
         self.identity: str | None = None
         """What the limiter's own key gave, so that it is called only once for all rules."""
 
@@ -50,7 +50,7 @@ class Identities:
     def __init__(self, key: KeyFunction | None, clients: Clients, rule_set: RuleSet) -> None:
         self.key = key_option(key)
         """The limiter's own, for rules that have none."""
-        self._clients = clients
+        self.clients = clients
         self._rule_set = rule_set
         if isinstance(self.key, Param):
             raise ConfigError(
@@ -77,14 +77,14 @@ class Identities:
         if rule.key is everyone or (counts_by is everyone and is_own):
             return CUSTOM + EVERYONE
         if counts_by is None and is_own and identity.startswith(CUSTOM):
-            return self._clients.find_named(identity.removeprefix(CUSTOM)).identity
+            return self.clients.find_named(identity.removeprefix(CUSTOM)).identity
         return identity
 
     def identify(self, rule: Rule, key: object) -> tuple[str | None, Request | None]:
         """For calls that charge nothing, such as `reset`: the identity, and the request if any."""
-        if not isinstance(key, RequestInfo):
+        if not isinstance(key, Request):
             return self.identify_key(rule, key), None
-        caller = Caller(key, self._clients.find(key))
+        caller = Caller(key, self.clients.find(key))
         request = caller.request_for(rule)
         return self.identify_request(rule, caller, request), request
 
@@ -109,23 +109,20 @@ def _has_preflight_headers(request: Request) -> bool:
 
 
 class ControlChecks:
-    """One limiter's view of one set of controls. A new one is made when the controls change."""
+    """What the controls in force make of a call: a block, an allow, or other rates."""
 
-    def __init__(
-        self,
-        active: ActiveControls,
-        clients: Clients,
-        identities: Identities,
-        charges: Charges,
-        lists: Sequence[RequestList],
-    ) -> None:
-        self.addresses = active.addresses
-        self._active = active
-        self._clients = clients
-        self._identities = identities
-        self._charges = charges
-        self._lists = lists
+    def __init__(self, identities: Identities, charges: Charges, lists: Sequence[RequestList]):
+        self._identities, self._charges, self._lists = identities, charges, lists
+        self._active = ActiveControls()
+        self.is_in_use = False
         self._unfit: set[Control] = set()
+
+    def adopt(self, active: ActiveControls) -> None:
+        self._active, self.is_in_use, self._unfit = active, bool(active.controls), set()
+
+    def may_name(self, client: Client) -> bool:
+        """Whether any control can apply to a client that is counted by its address."""
+        return client.number in self._active.addresses
 
     def find_for_client(self, client: Client, caller: Caller | None) -> Control | None:
         """Before any rule: a block of its address, or else an allow of its address or its key."""
@@ -166,7 +163,7 @@ class ControlChecks:
         if is_custom(identity):
             is_limiters = self._identities.counts_by_limiters_key(rule)
             return self._active.allows.find_by_key(identity) if is_limiters else None
-        client = self._clients.find_named(identity)
+        client = self._identities.clients.find_named(identity)
         if any(client.number in each.networks for each in self._lists):
             return None  # Either list comes first, and neither applies to a bare key.
         return self.find_for_client(client, None)

@@ -2,201 +2,186 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
+from typing import NamedTuple
 
 from .._base.checks import truth
 from .._base.errors import ConfigError
-from .._controls.document import Control
-from .._http.clients import NOBODY, Client, Clients
-from .._http.identity import PREFLIGHT, Key, key_in
-from .._http.request import Request, RequestInfo
+from .._http.clients import NOBODY, Client
+from .._http.identity import PREFLIGHT, key_in
+from .._http.request import Request
 from .._http.response import Reason
 from .._rules.router import RequestList
-from .._rules.rule import Rule, has_callbacks
+from .._rules.rule import KeyedRule, Rule, has_callbacks
 from .._rules.rule_set import namesakes_error
 from .charges import Charge, Charges, check_cost
-from .decision import Call, Failure, Part
+from .decision import Decision, Part
 from .identities import Caller, ControlChecks, Identities
 
-_CLAIMED = Reason.UNLIMITED
-"""The client's address is safelisted or allowed, but only a header that may be forged says so."""
 
-
-@dataclass(slots=True)
-class Dependencies:
-    """What all of one limiter's policies work with."""
-
-    clients: Clients
-    identities: Identities
-    charges: Charges
-    controls: ControlChecks | None = None
-    """None while no control is in force."""
-
-
-@dataclass(slots=True)
-class BoundRule:
-    """A rule under one limiter's options, as one policy applies it."""
+class Step(NamedTuple):
+    """A rule under one limiter's options, as one plan applies it."""
 
     rule: Rule
     charge: Charge | None
     """Ready-made. None if the limit, the cost or the anchor is computed for each request."""
     replaced_by: Collection[Rule] = ()
     """For the default rule and for `per_view`: the rules that take its place if they apply."""
-    cost: int | None = None
-    """What a call gave, instead of the rule's own."""
-    key: Key | RequestInfo | None = None
-    """Whom a call named."""
-    anchor: date | None = None
-    """What a call gave, instead of the rule's own."""
 
 
 @dataclass(slots=True)
-class Policy:
+class Plan:
     """The lists and rules that can apply to one method and path, one view, or one call."""
 
-    dependencies: Dependencies
+    identities: Identities
+    charges: Charges
     rules: Sequence[Rule]
-    bound_rules: Sequence[BoundRule]
+    steps: Sequence[Step] = ()
     lists: Sequence[tuple[RequestList, bool]] = ()
-    """The safelist and then the blocklist, each with whether it holds this policy's path."""
+    """The safelist and then the blocklist, each with whether it holds this plan's path."""
+    controls: ControlChecks | None = None
     reads_request: bool = False
-    """Whether any step needs more than the client's address. If not, no `Request` is built."""
+    """Whether any step needs more than the client's address."""
     is_call: bool = False
-    """App code named the rules, so their conditions are not consulted."""
+    """App code named the rules, so their conditions are not consulted, and errors are raised."""
     has_namesakes: bool = False
-    """Two of the rules have one name."""
-    request: RequestInfo | None = None
-    """For a call: the request that it named, which the lists and the callbacks read."""
+    on_failure: Callable[[Exception], None] | None = None
+    """Set for a request whose callbacks may lack what they read, such as the user. If one raises,
+    the request is counted by address, under the rules that have no callback."""
 
-    def prepare(self, info: RequestInfo | None, now: int, client: Client | None = None) -> Call:
+    def prepare(
+        self,
+        request: Request | None,
+        now: int,
+        client: Client | None = None,
+        asked: Sequence[KeyedRule] = (),
+    ) -> Decision:
         """Work out what to charge: the lists first, then the controls, then all rules together.
 
-        `info` is None for a call with bare keys. Pass `client` if it is known already.
+        Args:
+            request: None for a call with bare keys.
+            now: The time in milliseconds.
+            client: The request's client, if it is known already.
+            asked: For a call, what it gave for each step instead of the rule's own.
         """
-        dependencies = self.dependencies
         if client is None:
-            client = NOBODY if info is None else dependencies.clients.find(info)
-        caller = Caller(info, client) if self.reads_request and info is not None else None
-        # The rules that do not raise still count the request, or a broken body would be free.
-        failures: list[Failure] = []
-        listed = self._find_on_lists(client, caller, failures) if self.lists else None
-        if listed and listed is not _CLAIMED:
-            return Call(self.rules, (), client, now).decide_by(listed).with_failures(failures)
-        controls, control = dependencies.controls, None
-        if controls is not None:
-            if not self.reads_request and client.number not in controls.addresses:
-                controls = None
-            elif not listed and (control := controls.find_for_client(client, caller)):
-                if control.kind == "block":
-                    return self._apply_controls(controls, control, (), client, now)
-                listed = _CLAIMED if client.may_be_forged and control.network else None
+            client = NOBODY if request is None else self.identities.clients.find(request)
+        decision = Decision(request, client, self.rules, now)
+        caller = Caller(request, client) if self.reads_request and request is not None else None
+        listed, is_claimed = self._consult_lists(decision, caller) if self.lists else (None, False)
+        controls, control = self.controls, None
+        if controls and not (
+            controls.is_in_use and (self.reads_request or controls.may_name(client))
+        ):
+            controls = None
+        if controls and not listed and (control := controls.find_for_client(client, caller)):
+            is_claimed = control.kind == "allow" and bool(control.network) and client.may_be_forged
 
         parts: list[Part] = []
-        for bound in self.bound_rules:
-            if bound.replaced_by and is_covered(parts, bound.replaced_by):
-                continue
-            if bound.charge is not None and controls is None and not self.reads_request:
-                parts.append((bound.charge, client.identity))
-                continue
-            try:
-                if part := self._run_callbacks(bound, client, caller, controls):
-                    parts.append(part)
-            except Exception as error:
-                if self.is_call:
-                    raise
-                failures.append(Failure(bound.rule, error))
-
+        if is_claimed or not (listed or (control and control.kind == "block")):
+            for number, step in enumerate(self.steps):
+                if step.replaced_by and is_covered(parts, step.replaced_by):
+                    continue
+                if step.charge and not (controls or self.reads_request):
+                    parts.append((step.charge, client.identity))
+                    continue
+                try:
+                    given = asked[number] if asked else None
+                    if part := self._take_step(step, given, client, caller, controls):
+                        parts.append(part)
+                except Exception as error:
+                    self._note_failure(decision, step.rule, error)
         if self.has_namesakes:
             parts = self._merge_namesakes(parts)
-        if client.ip is None and info is not None:
-            self._warn_if_counted_by_address(parts, client)
-        if listed:
-            parts = [part for part in parts if not _counts_by_address(part[1], client)]
-            if parts:
-                control = None
-            elif control is None:
-                return (
-                    Call(self.rules, (), client, now)
-                    .decide_by(Reason.SAFELISTED)
-                    .with_failures(failures)
-                )
-        if controls is None:
-            call = Call(self.rules, parts, client, now)
-        else:
-            control = control if info is not None else controls.find_for_bare_keys(parts)
-            call = self._apply_controls(controls, control, parts, client, now)
-        return call.with_failures(failures) if failures else call
+        if (
+            client.ip is None
+            and request
+            and any(who.removeprefix(PREFLIGHT) == client.identity for _, who in parts)
+        ):
+            self.identities.clients.warn_of_no_address()
 
-    def _find_on_lists(
-        self, client: Client, caller: Caller | None, failures: list[Failure]
-    ) -> Reason | None:
-        claimed = None
+        if controls:
+            control = controls.find_for_bare_keys(parts) if request is None else control
+            if (
+                control is None or control.kind != "block"
+            ):  # A block wins, even one of a rule's key.
+                control = controls.find_blocked_key(parts) or control
+        if is_claimed and not (control and control.kind == "block"):
+            # Anybody may have claimed the address, so it is freed only from its own counters.
+            parts = [each for each in parts if not _is_by_address(each, client)]
+            listed, control = (None, None) if parts else (listed, control)
+        if control:
+            listed = Reason.BLOCKED if control.kind == "block" else Reason.SAFELISTED
+            decision._controls = (control,)
+        elif controls:
+            decision._controls = controls.find_overrides(parts)
+        if listed:
+            decision._listed, decision._allowed, parts = listed, listed is not Reason.BLOCKED, []
+        if self.on_failure and (failure := decision._take_error()):
+            self.on_failure(failure)
+            plain = [step for step in self.steps if not has_callbacks(step.rule)]
+            return replace(self, steps=plain, reads_request=False).prepare(request, now, client)
+        decision._set_parts(parts)
+        return decision
+
+    def _consult_lists(
+        self, decision: Decision, caller: Caller | None
+    ) -> tuple[Reason | None, bool]:
+        """Which list holds the request, and whether only by an address that may be forged."""
+        client, is_claimed = decision._client, False
         for each, holds_path in self.lists:
             try:
-                if each.holds_address(client) and not claimed:
-                    if not (each.loosens and client.may_be_forged):
-                        return each.reason
-                    claimed = _CLAIMED
-                if holds_path or each.holds_request(caller.request if caller else None):
-                    return each.reason
+                by_address = not is_claimed and each.holds_address(client)
+                is_claimed |= by_address and each.loosens and client.may_be_forged
+                if holds_path or (by_address and not is_claimed):
+                    return each.reason, False
+                if caller and each.holds_request(caller.request):
+                    return each.reason, False
             except Exception as error:
-                if self.is_call:
-                    raise
-                failures.append(Failure(None, error))
-        return claimed
+                self._note_failure(decision, None, error)
+        return Reason.SAFELISTED if is_claimed else None, is_claimed
 
-    def _run_callbacks(
+    def _note_failure(self, decision: Decision, rule: Rule | None, error: Exception) -> None:
+        """The rules that do not raise still count the request, or a broken body would be free."""
+        if self.is_call:
+            raise error
+        decision._failures = [*decision._failures, (rule, error)]
+
+    def _take_step(
         self,
-        bound: BoundRule,
+        step: Step,
+        given: KeyedRule | None,
         client: Client,
         caller: Caller | None,
         controls: ControlChecks | None,
     ) -> Part | None:
-        """The optional steps: `when`, the key, an override, and a computed limit or cost."""
-        rule, key, dependencies = bound.rule, bound.key, self.dependencies
-        if isinstance(key, RequestInfo):  # A call may charge another request than its own.
-            caller, key = Caller(key, dependencies.clients.find(key)), None
-        request: Request | None = None if caller is None else caller.request_for(rule)
-        when = None if self.is_call else rule.when
-        if when is not None and request is not None and not truth(when(request), "when", rule.name):
+        """What may vary with the request: `when`, the key, an override, the limit and the cost."""
+        rule, charge, _ = step
+        key, cost, anchor = (given.key, given.cost, given.anchor) if given else (None, None, None)
+        if isinstance(key, Request):  # A call may charge another request than its own.
+            caller, key = Caller(key, self.identities.clients.find(key)), None
+        request = caller.request_for(rule) if caller else None
+        if (
+            rule.when
+            and request
+            and not self.is_call
+            and not truth(rule.when(request), "when", rule.name)
+        ):
             return None
-
         identity: str | None = client.identity
         if key is not None:
-            identity = dependencies.identities.identify_key(rule, key)
-        elif caller is not None and request is not None:
-            identity = dependencies.identities.identify_request(rule, caller, request)
+            identity = self.identities.identify_key(rule, key)
+        elif caller and request:
+            identity = self.identities.identify_request(rule, caller, request)
         if identity is None:
             return None
-
-        charge = bound.charge
-        override = () if controls is None else controls.find_rates(rule, identity)
-        if charge is None or override:
-            charge = dependencies.charges.compute(rule, request, bound.cost, override, bound.anchor)
+        override = controls.find_rates(rule, identity) if controls else ()
+        if charge is None or override or cost is not None or anchor:
+            charge = self.charges.compute(rule, request, cost, override, anchor)
         if charge is None:
             return None
         if charge.shows_key and rule.key and caller and caller.is_limiters_key(identity):
             charge = replace(charge, shows_key=False)  # It fell back to a key that may be secret.
         return charge, identity
-
-    def _apply_controls(
-        self,
-        controls: ControlChecks,
-        control: Control | None,
-        parts: Sequence[Part],
-        client: Client,
-        now: int,
-    ) -> Call:
-        """A block wins over an allow, even a block of one rule's key."""
-        if control is None or control.kind != "block":
-            control = controls.find_blocked_key(parts) or control
-        if control is None:
-            call = Call(self.rules, parts, client, now)
-            call.controls = controls.find_overrides(parts)
-            return call
-        call = Call(self.rules, (), client, now)
-        call.controls = (control,)
-        return call.decide_by(Reason.BLOCKED if control.kind == "block" else Reason.SAFELISTED)
 
     def _merge_namesakes(self, parts: Sequence[Part]) -> list[Part]:
         """A batch has one change for each key, so two charges of one counter are added up."""
@@ -207,7 +192,7 @@ class Policy:
                 raise namesakes_error(rule.name)
             if earlier := merged.get((rule, identity)):
                 total = check_cost("cost", earlier.cost + charge.cost)
-                charge = self.dependencies.charges.compile(rule, charge.rates, total, charge.cycle)
+                charge = self.charges.compile(rule, charge.rates, total, charge.cycle)
             elif rule.ban and any(other is rule for other, _ in merged):
                 raise ConfigError(
                     f"rule {rule.name!r} has a ban, so if one key exceeded the limit, the other "
@@ -215,36 +200,6 @@ class Policy:
                 )
             merged[rule, identity] = charge
         return [(charge, identity) for (_, identity), charge in merged.items()]
-
-    def _warn_if_counted_by_address(self, parts: Sequence[Part], client: Client) -> None:
-        if any(identity.removeprefix(PREFLIGHT) == client.identity for _, identity in parts):
-            self.dependencies.clients.warn_of_no_address()
-
-
-@dataclass(slots=True)
-class ForgivingPolicy:
-    """A policy for a request whose callbacks may lack what they read, such as the user.
-
-    If one raises, the request is counted by address, under the rules that have no callback.
-    """
-
-    policy: Policy
-    on_failure: Callable[[Exception], None]
-
-    def prepare(self, info: RequestInfo | None, now: int, client: Client | None = None) -> Call:
-        call = self.policy.prepare(info, now, client)
-        if (error := call.take_error()) is None:
-            return call
-        self.on_failure(error)
-        plain = [bound for bound in self.policy.bound_rules if not has_callbacks(bound.rule)]
-        by_address = replace(self.policy, bound_rules=plain, reads_request=False)
-        return by_address.prepare(info, now, call.client)
-
-
-def _counts_by_address(identity: str, client: Client) -> bool:
-    """Whether another address would have a counter of its own anyway."""
-    key = key_in(identity)
-    return not {client.address, client.ip}.isdisjoint([key] if isinstance(key, str) else key)
 
 
 def can_replace(rule: Rule) -> bool:
@@ -258,3 +213,9 @@ def can_replace(rule: Rule) -> bool:
 def is_covered(parts: Sequence[Part], by: Collection[Rule]) -> bool:
     """Whether one of these rules applies and charges something."""
     return any(charge.cost and charge.rule in by for charge, _ in parts)
+
+
+def _is_by_address(part: Part, client: Client) -> bool:
+    """Whether another address would have a counter of its own."""
+    key = key_in(part[1])
+    return not {client.address, client.ip}.isdisjoint([key] if isinstance(key, str) else key)

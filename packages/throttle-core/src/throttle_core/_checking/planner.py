@@ -1,31 +1,32 @@
-"""One limiter's policies: each is compiled when first needed, and then looked up."""
-
-from __future__ import annotations
+"""One limiter's plans: each is compiled when first needed, and then looked up."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._base import checks
 from .._base.errors import ConfigError, bad_option
-from .._base.memo import Memo
 from .._base.rates import Rate
-from .._controls.replica import ActiveControls
 from .._http.clients import Clients
 from .._http.identity import PREFLIGHT
-from .._http.request import RequestInfo, get_other_paths
+from .._http.request import Request
 from .._http.response import Reason
-from .._rules.paths import readings
 from .._rules.router import RequestList, Router
-from .._rules.rule import Rule, has_callbacks, refuse_shared_ban, takes_method
+from .._rules.rule import KeyedRule, Rule, has_callbacks, refuse_shared_ban, takes_method
 from .._rules.rule_set import DEFAULT, Asked, Rules, RuleSet
 from .._stores.swaps import MANUAL_SUFFIX
 from .charges import Charges, SharedKeys, check_cost
 from .identities import ControlChecks, Identities
-from .plan import BoundRule, Dependencies, Policy, can_replace
+from .plan import Plan, Step, can_replace
 
 _Rules = tuple[Rule, ...]
+_Matches = tuple[tuple[Rule | RequestList, bool], ...]
+"""The rules and lists that match a request, each with whether it matched the path as sent."""
+
+# Clients choose the method and the path, so what is remembered is bounded in count and size.
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 2048, 200
+_MOST_CALLS_REMEMBERED = 128  # An app may build a rule for each call.
 
 
 class PerView(NamedTuple):
@@ -35,12 +36,13 @@ class PerView(NamedTuple):
     replaced_by: _Rules = ()
 
 
-class Policies:
+class Planner:
     """All that a limiter knows before it asks its store."""
 
     def __init__(self, options: Mapping[str, Any], keys: SharedKeys) -> None:
         self.enabled = checks.flag("enabled", options["enabled"])
         self.rule_set = RuleSet(options["limit"], options["period"], options["rules"])
+        rules = self.rule_set.rules
         self.clients = Clients(
             options["trusted_proxies"], options["forwarded_header"], options["ipv6_prefix"]
         )
@@ -50,72 +52,68 @@ class Policies:
             RequestList("blocklist", options["blocklist"], Reason.BLOCKED),
         ]
         self.lists = [each for each in lists if each.in_use]
+        self.charges = Charges(keys, options["algorithm"], options["timezone"], rules)
+        self.controls = ControlChecks(self.identities, self.charges, self.lists)
         self._keys = keys
-        self.charges = Charges(keys, options["algorithm"], options["timezone"], self.rule_set.rules)
-        self._dependencies = Dependencies(self.clients, self.identities, self.charges)
-        self._matcher = Matcher(self.rule_set.rules, self.lists)
-        self._by_target = Memo(self._find, lambda key: is_short(key[0]))
-        self._by_match = Memo[tuple[Match, bool, _Rules, PerView | None], Policy](
-            lambda key: self._compile(*key), lambda key: is_short(key[0].method)
+        self._router = Router[Rule | RequestList](
+            [
+                *((rule, rule.parsed.targets) for rule in rules),
+                *((each, each.paths) for each in self.lists),
+            ]
         )
-        self._switched_off = Dependencies(self.clients, self.identities, self.charges)
-        for rule in self.rule_set.rules:
+        self._paths_matter = any(rule.path for rule in rules) or any(
+            each.paths for each in self.lists
+        )
+        self._match_short = lru_cache(_MOST_REMEMBERED)(self._router.match)
+        self._plan_request = lru_cache(_MOST_REMEMBERED)(self._compile_request)
+        self._plan_call = lru_cache(_MOST_CALLS_REMEMBERED)(self._compile_call)
+        for rule in rules:
             self.check(rule)
 
     def for_request(
         self,
-        info: RequestInfo,
+        request: Request,
         with_site_rules: bool = True,
         view_rules: _Rules = (),
         per_view: PerView | None = None,
-    ) -> Policy:
+    ) -> Plan:
         """The lists, the limiter's rules that match, a view's rules, and then `per_view`."""
         if not self.enabled:
-            return Policy(self._switched_off, view_rules, ())
-        target: RequestTarget = info.method
-        if self._matcher.paths_matter:
-            target = info.method, info.path, get_other_paths(info)
-        return self._by_target[target, with_site_rules, view_rules, per_view]
+            return Plan(self.identities, self.charges, view_rules)
+        method, matches = request.method[:_LONGEST_REMEMBERED], self._match(request)
+        return self._plan_request(method, matches, with_site_rules, view_rules, per_view)
 
     def for_call(
-        self, rules: Rules | None, key: Asked, cost: object, default_key: RequestInfo | None = None
-    ) -> Policy:
-        """The rules that app code names, whatever their conditions.
+        self, rules: Rules | None, key: Asked, cost: object, request: Request | None = None
+    ) -> tuple[Plan, Request | None, list[KeyedRule]]:
+        """The rules that app code names, whatever their conditions, as `Plan.prepare` takes them.
 
-        With no `rules`, those that match the request that is given as the key.
+        `request` is the default key. With no `rules`, the plan is that of the request in `key`.
         """
         amount = None if cost is None else check_cost("cost", cost)
         if rules is None:
-            if not isinstance(key, RequestInfo):
+            if not isinstance(key, Request):
                 raise bad_option("rule", None, "name a rule, or pass a request in place of the key")
-            if not self.enabled:
-                return Policy(self._switched_off, (), (), request=key)
-            return replace(self._compile(self._match(key), cost=amount), request=key)
-        keyed = self.rule_set.pair_with_keys(rules, default_key if key is None else key)
-        info, named = key if isinstance(key, RequestInfo) else default_key, []
-        for each in keyed:
-            named.append(each.rule)
-            if info is None and isinstance(each.key, RequestInfo):
-                info = each.key
+            plan = replace(self.for_request(key), reads_request=True)
+            return plan, key, [KeyedRule(step.rule, None, amount) for step in plan.steps]
+        asked = self.rule_set.pair_with_keys(rules, request if key is None else key)
+        request = key if isinstance(key, Request) else request
+        named: _Rules = ()
+        for each in asked:
+            named += (each.rule,)
+            if request is None and isinstance(each.key, Request):
+                request = each.key
         if not self.enabled:
-            return Policy(self._switched_off, named, (), request=info)
-        bound_rules = []
-        for each in keyed:
-            its_cost = amount if each.cost is None else check_cost("cost", each.cost)
-            bound_rules.append(bound := self._bind(each.rule, its_cost, anchor=each.anchor))
+            return Plan(self.identities, self.charges, named), request, []
+        for each in asked:
             if each.key is None:  # It is no key at all, whatever request another rule brings.
                 self.identities.identify_key(each.rule, None)
-            bound.key = None if each.key is info else each.key
-        lists = self._match_lists(self._match(info)) if info and self.lists else ()
-        return Policy(
-            self._dependencies,
-            named,
-            bound_rules,
-            lists,
-            reads_request=True,
-            is_call=True,
-            has_namesakes=len(named) > 1,
-            request=info,
+            each.key = None if each.key is request else each.key
+            each.cost = amount if each.cost is None else check_cost("cost", each.cost)
+        return (
+            self._plan_call(named, self._match(request) if request and self.lists else None),
+            request,
+            asked,
         )
 
     def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
@@ -125,12 +123,7 @@ class Policies:
 
     def forget_compiled(self) -> None:
         """Let go of rules that no longer exist. The others are compiled again when needed."""
-        self._by_target.clear()
-        self._by_match.clear()
-
-    def set_controls(self, active: ActiveControls) -> None:
-        checks = ControlChecks(active, self.clients, self.identities, self.charges, self.lists)
-        self._dependencies.controls = checks if active.controls else None
+        self._plan_request.cache_clear()
 
     def find_stored(self, rules: Rules, key: Asked) -> tuple[list[str], list[str]]:
         """All that is stored of one client under these rules, its preflights included.
@@ -139,7 +132,7 @@ class Policies:
         """
         keys: list[str] = []
         prefixes: list[str] = []
-        charges, controls = self.charges, self._dependencies.controls
+        charges, controls = self.charges, self.controls
         for each in self.rule_set.pair_with_keys(rules, key):
             rule = each.rule
             identity, request = self.identities.identify(rule, each.key)
@@ -169,117 +162,67 @@ class Policies:
                 prefix = self._keys.build_prefix(each.rule.name, identity.removeprefix(PREFLIGHT))
                 yield each.rule, prefix + "ban"
 
-    def _match(self, info: RequestInfo) -> Match:
-        return self._matcher.by_target[info.method, info.path, get_other_paths(info)]
+    def _match(self, request: Request) -> _Matches:
+        """Many paths match alike, such as /items/1 and /items/2, and so they share a plan."""
+        method = request.method
+        path, others = (request.path, request.other_paths) if self._paths_matter else ("/", ())
+        is_short = len(method) + len(path) <= _LONGEST_REMEMBERED
+        return (self._match_short if is_short else self._router.match)(method, path, others)
 
-    def _find(self, key: tuple[RequestTarget, bool, _Rules, PerView | None]) -> Policy:
-        """Many paths have one match, such as /items/1 and /items/2, and so they share a policy."""
-        return self._by_match[self._matcher.by_target[key[0]], *key[1:]]
-
-    def _compile(
+    def _compile_request(
         self,
-        match: Match,
-        with_site_rules: bool = True,
-        view_rules: _Rules = (),
-        per_view: PerView | None = None,
-        cost: int | None = None,
-    ) -> Policy:
-        site_rules = match.rules if with_site_rules else {}
+        method: str,
+        matches: _Matches,
+        with_site_rules: bool,
+        view_rules: _Rules,
+        per_view: PerView | None,
+    ) -> Plan:
+        of_site = {
+            each: as_sent for each, as_sent in matches if isinstance(each, Rule) and with_site_rules
+        }
         # Only a match of the path as it was sent may loosen a limit.
         specific = [
             rule
-            for rule, as_sent in site_rules.items()
+            for rule, as_sent in of_site.items()
             if as_sent and (rule.path or rule.methods or rule.when) and can_replace(rule)
         ]
         replaced_by: dict[Rule, Collection[Rule]] = {
-            **{rule: specific if rule.name == DEFAULT else () for rule in site_rules},
+            **{rule: specific if rule.name == DEFAULT else () for rule in of_site},
             **dict.fromkeys(view_rules, ()),
         }
         if per_view is not None:
             for rule in per_view.rules:
                 replaced_by.setdefault(rule, per_view.replaced_by)
-        rules = [rule for rule in replaced_by if takes_method(rule, match.method)]
-        has_key = self.identities.key is not None
-        return Policy(
-            self._dependencies,
-            rules,
-            [self._bind(rule, cost, replaced_by[rule]) for rule in rules],
-            self._match_lists(match),
-            reads_request=has_key
-            or match.method == "OPTIONS"  # It may be a CORS preflight.
+        rules = [rule for rule in replaced_by if takes_method(rule, method)]
+        plan = self._build(rules, matches, replaced_by)
+        plan.reads_request = (
+            self.identities.key is not None
+            or method.upper() == "OPTIONS"  # It may be a CORS preflight.
             or any(map(has_callbacks, rules))
-            or any(each.tests for each in self.lists),
-            has_namesakes=len({rule.name for rule in rules}) < len(rules),
+            or any(each.tests for each in self.lists)
         )
+        return plan
 
-    def _bind(
+    def _compile_call(self, rules: _Rules, matches: _Matches | None) -> Plan:
+        return replace(self._build(rules, matches, {}), reads_request=True, is_call=True)
+
+    def _build(
         self,
-        rule: Rule,
-        cost: int | None,
-        replaced_by: Collection[Rule] = (),
-        anchor: date | None = None,
-    ) -> BoundRule:
-        refuse_shared_ban(rule, rule.key or self.identities.key)
-        is_computed = callable(rule.limit) or (cost is None and callable(rule.cost))
-        if is_computed or (anchor is None and callable(rule.anchor)):
-            return BoundRule(rule, None, replaced_by, cost, anchor=anchor)
-        charge = self.charges.compute(rule, None, cost, anchor=anchor)
-        return BoundRule(rule, charge, replaced_by, cost, anchor=anchor)
-
-    def _match_lists(self, match: Match) -> Sequence[tuple[RequestList, bool]]:
-        return [(each, each in match.lists) for each in self.lists]
-
-
-_LONGEST_REMEMBERED = 200
-
-RequestTarget = str | tuple[str, str, tuple[str, ...]]
-"""A method. Where paths matter, the method, the path and its other readings."""
-_Found = tuple[tuple[Rule | RequestList, bool], ...]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Match:
-    """The limiter's rules and lists that a method and path match."""
-
-    method: str
-    rules: Mapping[Rule, bool]
-    """Each with whether it matched the path as it was sent, and not only a tidied spelling."""
-    lists: Sequence[RequestList]
-
-
-class Matcher:
-    """Paths that match alike get the same `Match` object, so that they share one policy."""
-
-    def __init__(self, rules: Sequence[Rule], lists: Sequence[RequestList]) -> None:
-        self._router = Router[Rule | RequestList](
-            [
-                *((rule, rule.parsed.targets) for rule in rules),
-                *((each, each.paths) for each in lists),
-            ]
-        )
-        self.paths_matter = any(each.paths for each in lists) or any(
-            rule.path or rule.methods or rule.when for rule in rules
-        )
-        self._matches = Memo(_build_match, lambda key: is_short(key[0]))
-        self.by_target = Memo(self._find, is_short)
-
-    def _find(self, target: RequestTarget) -> Match:
-        method, path, others = (target, "/", ()) if isinstance(target, str) else target
-        return self._matches[method.upper(), self._router.match(method, readings(path, others))]
-
-
-def _build_match(key: tuple[str, _Found]) -> Match:
-    method, found = key
-    rules = {item: as_sent for item, as_sent in found if isinstance(item, Rule)}
-    lists = [
-        item
-        for item, as_sent in found
-        if isinstance(item, RequestList) and (as_sent or not item.loosens)
-    ]
-    return Match(method, rules, lists)
-
-
-def is_short(target: RequestTarget) -> bool:
-    """Clients choose the target, so only a short one is worth remembering."""
-    length = len(target) if isinstance(target, str) else len(target[0]) + len(target[1])
-    return length <= _LONGEST_REMEMBERED
+        rules: Sequence[Rule],
+        matches: _Matches | None,
+        replaced_by: Mapping[Rule, Collection[Rule]],
+    ) -> Plan:
+        steps = []
+        for rule in rules:
+            refuse_shared_ban(rule, rule.key or self.identities.key)
+            is_computed = any(map(callable, (rule.limit, rule.cost, rule.anchor)))
+            charge = None if is_computed else self.charges.compute(rule, None, None)
+            steps.append(Step(rule, charge, replaced_by.get(rule, ())))
+        as_sent = dict(matches or ())
+        lists = [
+            (each, each in as_sent and (as_sent[each] or not each.loosens))
+            for each in (() if matches is None else self.lists)
+        ]
+        plan = Plan(self.identities, self.charges, rules, steps, lists, self.controls)
+        plan.has_namesakes = len({rule.name for rule in rules}) < len(rules)
+        return plan

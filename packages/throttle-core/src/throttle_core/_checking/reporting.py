@@ -3,13 +3,15 @@
 import json
 import logging
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from urllib.parse import quote
 
-from .._base import checks
+from .._base.checks import callback, flag, not_awaitable, several
 from .._base.errors import log
 from .._base.processes import make_lock
-from .decision import Decision, LazyDecision
+from .decision import Decision
+
+Observer = Callable[[Decision], object]
 
 _QUIET_FOR = 10_000
 _MOST_LINES_IN_THAT_TIME = 100
@@ -41,21 +43,32 @@ class LogSampler:
             return left_out
 
 
-class RefusalLog:
-    """Writes the refusal log, and the warnings of dry runs."""
+class Reporter:
+    """Tells the observers of a decision, and writes the refusal log and dry runs' warnings."""
 
-    def __init__(self, logs_refusals: bool) -> None:
-        self._logs_refusals = logs_refusals
+    def __init__(self, on_decision: object, log_refusals: object) -> None:
+        self.observers = [
+            callback("on_decision", each, "decision") for each in several(on_decision)
+        ]
+        self._logs_refusals = flag("log_refusals", log_refusals)
         self._refusals, self._dry_runs = LogSampler(), LogSampler()
-        if logs_refusals and not _refusals.level:
+        if self._logs_refusals and not _refusals.level:
             # The log was asked for, so the root logger's level must not hide it.
             _refusals.setLevel(logging.INFO)
 
-    def note(self, decision: LazyDecision) -> None:
-        call = decision.call
-        if call.allowed and not (call.outcome and call.outcome.refusing):
-            return
-        now = call.batch.now
+    def report(self, decision: Decision) -> None:
+        if not decision._allowed or (decision._outcome and decision._outcome.refusing):
+            self._write_log(decision, decision._now)
+        for observer in self.observers:
+            try:
+                if (result := observer(decision)) is not None:
+                    not_awaitable("on_decision", result)
+            except Exception:
+                log.exception(
+                    "An on_decision callback or a monitor raised; the decision is unchanged."
+                )
+
+    def _write_log(self, decision: Decision, now: int) -> None:
         for rule in decision.would_refuse:
             if (left_out := self._dry_runs.admit((_identify(decision), rule), now)) is not None:
                 address = decision.request and decision.request.ip
@@ -72,15 +85,15 @@ class RefusalLog:
                 _refusals.log(level, "%s left_out=%d%s", _format_line(decision), left_out, shown)
 
 
-def _identify(decision: LazyDecision) -> Hashable:
+def _identify(decision: Decision) -> Hashable:
     if request := decision.request:
         return request.address
-    return hash(tuple(identity for _, identity in decision.call.parts))
+    return hash(tuple(identity for _, identity in decision._parts))
 
 
-def _find_shown_key(decision: LazyDecision) -> str | None:
+def _find_shown_key(decision: Decision) -> str | None:
     """The key that was refused, if its rule has `show_key`."""
-    rules = {charge.rule.name for charge, _ in decision.call.parts if charge.shows_key}
+    rules = {charge.rule.name for charge, _ in decision._parts if charge.shows_key}
     if not rules or (rule := decision.rule) not in rules:
         return None
     refused = (quota for quota in decision.quotas if quota.refused and quota.rule == rule)
@@ -107,19 +120,3 @@ def _quoted(text: str | None) -> str:
 
 def _word(text: str | None) -> str:
     return quote(text[:_LONGEST_TEXT], safe=":/", errors="replace") if text else "-"
-
-
-Observer = Callable[[Decision], object]
-
-
-def observers_option(option: object) -> list[Observer]:
-    return [checks.callback("on_decision", each, "decision") for each in checks.several(option)]
-
-
-def report(decision: Decision, observers: Sequence[Observer]) -> None:
-    for observer in observers:
-        try:
-            if (result := observer(decision)) is not None:
-                checks.not_awaitable("on_decision", result)
-        except Exception:
-            log.exception("An on_decision callback or a monitor raised; the decision is unchanged.")

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .ban import Ban, Strikes
-from .batch import Batch, Change, Outcome, Write, batch_of, doing
+from .batch import Batch, Change, Write, batch_of, doing
 from .counter import LASTING_TAG, Counter, is_mark
 from .fixed_window import CalendarWindow, FixedWindow
 from .sliding_log import Seed, SlidingLog
 from .sliding_window import SlidingWindow
 from .slots import Slots
+from .standing import Counters, Standing, find_tightest
 from .token_bucket import TokenBucket
 
 
@@ -52,41 +53,69 @@ _SPENDERS = {each.kind("spend"): each.counter.admit for each in ALGORITHMS.value
 
 
 @dataclass(slots=True)
-class DetailedOutcome(Outcome):
-    """An outcome with all that the core reads from it, and that no store should."""
+class Outcome:
+    """What `advance` worked out. A store makes its `writes`, and returns it as it is.
 
+    Its other attributes are the core's, and may change in any release.
+
+    Attributes:
+        admitted: Whether everything in the batch fitted.
+        writes: Each is (key, state, time to live in milliseconds).
+    """
+
+    admitted: bool
+    writes: Sequence[Write]
     batch: Batch
     before: Sequence[bytes | None]
-    counters: Sequence[Counter | Ban | Strikes | Seed]
-    """For each key, as the batch left it."""
-    refusing: Sequence[str]
+    refusing: Sequence[str] = ()
     """The names of the rules that refuse, dry runs included."""
-    standing: tuple[int, int] | None = None
-    """What remains and when it resets, if all that the batch did was to spend from one rate."""
-
-    def weigh(self, write: Write) -> int:
-        key, state, _ = write
-        counter = self.counters[self.batch.keys.index(key)] if self.counters else None
-        if isinstance(counter, Counter):
-            return _weigh_use(counter.change.capacity - counter.used, counter.change)
-        return weigh_state(state) if counter is None else 3
+    _standing: Standing | None = None
+    _counters: Counters | None = None
 
     def undo(self) -> Batch:
-        refunds = {
-            key: build_settlement(counter, 0) for key, counter in self.find_charged().items()
-        }
-        return batch_of(refunds, self.batch.now)
+        """Return the batch that refunds this one, for a store that works shard by shard."""
+        charged = self._find_charged()
+        return batch_of({key: build_settlement(charged[key], 0) for key in charged}, self.batch.now)
 
-    def find_charged(self) -> dict[str, Counter]:
+    def weigh(self, write: Write) -> int:
+        """Say what one of the `writes` is worth, for a store that must evict when it is full.
+
+        Returns:
+            0 for a client that has used at most half of its limit, 1 if it has used more, 2 if it
+            has used all, 3 for a ban, and 4 for the controls, which must never be evicted.
+        """
+        if self._standing is not None:
+            used, capacity = self._standing.used, self._standing.change.capacity
+        elif not self._counters:
+            return weigh_state(write[1])
+        elif isinstance(counter := self._counters[self.batch.keys.index(write[0])], Counter):
+            used, capacity = counter.used, counter.change.capacity
+        else:
+            return 3
+        return 2 if used >= capacity else int(2 * used > capacity)
+
+    def _list_counters(self) -> Counters:
+        """One for each key, as the batch left it."""
+        if self._counters is None:
+            self._counters = _advance_each(self.batch, self.before)._list_counters()
+        return self._counters
+
+    def _find_tightest(self, refused: bool) -> Standing:
+        """The rate that the headers show."""
+        if self._standing is not None and not refused:
+            return self._standing
+        return find_tightest(self._list_counters(), refused)
+
+    def _find_charged(self) -> dict[str, Counter]:
         """What was charged, and so can be settled."""
         return {
             key: counter
-            for key, counter in zip(self.batch.keys, self.counters, strict=False)
+            for key, counter in zip(self.batch.keys, self._list_counters(), strict=False)
             if isinstance(counter, Counter) and self.admitted
             if counter.change.action == "spend" and counter.change.rule not in self.refusing
         }
 
-    def read_states(self) -> dict[str, bytes | None]:
+    def _read_states(self) -> dict[str, bytes | None]:
         """The state of each key, as the batch left it."""
         states = dict(zip(self.batch.keys, self.before, strict=True))
         for key, state, _ in self.writes:
@@ -94,28 +123,7 @@ class DetailedOutcome(Outcome):
         return states
 
 
-class _OneSpend(DetailedOutcome):
-    """Most batches spend from one rate that has room. Its counter is made only if it is read."""
-
-    __slots__ = ()
-    admitted = True
-    refusing = ()
-    standing: tuple[int, int]
-
-    def __init__(
-        self, batch: Batch, before: Sequence[bytes | None], write: Write, standing: tuple[int, int]
-    ) -> None:
-        self.batch, self.before, self.writes, self.standing = batch, before, [write], standing
-
-    @property
-    def counters(self) -> Sequence[Counter | Ban | Strikes | Seed]:  # type: ignore[override]
-        return _advance_each(self.batch, self.before).counters
-
-    def weigh(self, write: Write) -> int:
-        return _weigh_use(self.standing[0], self.batch.changes[0])
-
-
-def advance(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutcome:
+def advance(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
     """Apply a batch to the states of its keys, all or none. A store's `apply` calls this.
 
     It is pure, so a store that loses a race can read again and call it again.
@@ -127,17 +135,20 @@ def advance(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutcome:
     Returns:
         The `Outcome`. The store makes its `writes`, and hands it back as it is.
     """
-    if len(states) == 1:
+    if len(states) == 1:  # Most batches spend from one rate that has room, which needs no counter.
         (change,) = batch.changes
         admit = _SPENDERS.get(change.kind) if change.amount and not change.dry_run else None
         if admit and (admitted := admit(change, states[0], batch.now)):
             state, time_to_live, remaining, resets_at = admitted
-            write = batch.keys[0], state, time_to_live
-            return _OneSpend(batch, states, write, (remaining, resets_at))
+            reset = (resets_at - batch.now + 999) // 1000
+            standing = Standing(change, change.capacity - remaining, remaining, reset)
+            return Outcome(
+                True, [(batch.keys[0], state, time_to_live)], batch, states, (), standing
+            )
     return _advance_each(batch, states)
 
 
-def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutcome:
+def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
     counters: list[Any] = []
     refusing: tuple[str, ...] = ()
     offended: tuple[str, ...] = ()
@@ -178,15 +189,15 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> DetailedOutco
         if has_changed:
             state, time_to_live = counter.stored()
             writes.append((key, state, time_to_live))
-    return DetailedOutcome(admitted, writes, batch, states, counters, refusing)
+    return Outcome(admitted, writes, batch, states, refusing, None, counters)
 
 
-def _swap(batch: Batch, change: Change, state: bytes | None) -> DetailedOutcome:
+def _swap(batch: Batch, change: Change, state: bytes | None) -> Outcome:
     if change.kind != "swap" or change.swap is None or len(batch.keys) > 1:
         raise ValueError(f"unknown kind of change: {change.kind!r}")
     expected, new = change.swap
     writes = [(batch.keys[0], new, change.period)] if (state or None) == (expected or None) else []
-    return DetailedOutcome(bool(writes), writes, batch, [state], (), ())
+    return Outcome(bool(writes), writes, batch, [state], _counters=())
 
 
 def build_settlement(charged: Counter, cost: int) -> Change:
@@ -198,7 +209,3 @@ def build_settlement(charged: Counter, cost: int) -> Change:
 def weigh_state(state: bytes) -> int:
     """What `Outcome.weigh` can tell from a state alone."""
     return 4 if state[0] == LASTING_TAG else 3 if is_mark(state) else 0
-
-
-def _weigh_use(remaining: int, change: Change) -> int:
-    return 2 if remaining <= 0 else int(2 * remaining < change.capacity)

@@ -1,6 +1,5 @@
-"""What the limiter asks of a store, and what the store hands back."""
+"""What the limiter asks of a store."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -80,32 +79,6 @@ class Batch:
     keys: Sequence[str]
     changes: Sequence[Change]
     now: int
-
-
-@dataclass(slots=True)
-class Outcome(ABC):
-    """What `advance` worked out. A store makes its `writes`, and returns it as it is.
-
-    Attributes:
-        admitted: Whether everything in the batch fitted.
-        writes: Each is (key, state, time to live in milliseconds).
-    """
-
-    admitted: bool
-    writes: Sequence[Write]
-
-    @abstractmethod
-    def undo(self) -> Batch:
-        """Return the batch that refunds this one, for a store that works shard by shard."""
-
-    @abstractmethod
-    def weigh(self, write: Write) -> int:
-        """Say what one of the `writes` is worth, for a store that must evict when it is full.
-
-        Returns:
-            0 for a client that has used at most half of its limit, 1 if it has used more, 2 if it
-            has used all, 3 for a ban, and 4 for the controls, which must never be evicted.
-        """
 
 
 def batch_of(changes: dict[str, Change], now: int) -> Batch:

@@ -9,14 +9,15 @@ The state is the tag, the expiry (a period after the last entry), and the entrie
 """
 
 from bisect import bisect_left, bisect_right
-from struct import pack, unpack_from
+from struct import Struct, pack, unpack_from
 
 from .batch import Change
-from .counter import HEAD, MAX_COUNT, Counter, Stored, emptied, expiry_of
+from .counter import HEAD, MAX_COUNT, Admitted, Counter, Stored, emptied, expiry_of
 from .sliding_window import read_window
 
 _TAG = 0xF6
-_HEAD_SIZE, _ENTRY_SIZE = 9, 16
+_ENTRY = Struct(">qq")
+_HEAD_SIZE, _ENTRY_SIZE = HEAD.size, _ENTRY.size
 _MAX_ENTRIES = 64
 _LARGEST_STATE = _HEAD_SIZE + _MAX_ENTRIES * _ENTRY_SIZE
 _SEED_STEPS = 16
@@ -31,6 +32,21 @@ class SlidingLog(Counter):
         first = 2 * bisect_right(numbers[::2], now - change.period)
         self._times, self._units = list(numbers[first::2]), list(numbers[first + 1 :: 2])
         self.used = sum(self._units)
+
+    @classmethod
+    def admit(cls, change: Change, state: bytes | None, now: int) -> Admitted | None:
+        """A client with units to spare needs no counter: its state is cut and extended as it is."""
+        numbers, period, amount = _numbers_in(state), change.period, change.amount
+        first = 2 * bisect_right(numbers[::2], now - period)
+        live = numbers[first:]
+        remaining = change.capacity - sum(live[1::2]) - amount
+        kept = state[_HEAD_SIZE + first * 8 :] if state and live else b""
+        if live and live[-2] == now:
+            kept, amount = kept[:-_ENTRY_SIZE], amount + live[-1]
+        if remaining <= 0 or (live and live[-2] > now) or len(kept) >= _MAX_ENTRIES * _ENTRY_SIZE:
+            return super().admit(change, state, now)
+        state = HEAD.pack(_TAG, now + period) + kept + _ENTRY.pack(now, amount)
+        return state, period, remaining, (live[0] if live else now) + period
 
     @property
     def stamp(self) -> int:
@@ -132,7 +148,7 @@ class Seed:
                     entries[time] = entries.get(time, 0) + share
         if not entries:
             return state
-        packed = b"".join(pack(">qq", *entry) for entry in entries.items())
+        packed = b"".join(_ENTRY.pack(*entry) for entry in entries.items())
         return HEAD.pack(_TAG, max(entries) + period) + packed
 
 

@@ -1,16 +1,17 @@
 """Who the client is: the peer, or whoever the trusted proxies say they are speaking for."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from urllib.parse import unquote
 
 from .._base.checks import is_int
 from .._base.errors import bad_option, log
-from .._base.memo import Memo
 from .addresses import IPV6, MAX_LENGTH, NO_ADDRESS, ipv6_network, parse_address
 from .identity import NAMED_PEER, digest
 from .proxies import CLOUDFLARE, choose_proxies, entries_reader, parse_proxies
-from .request import NO_PEER, RequestInfo, any_case
+from .request import NO_PEER, Request, any_case
 
+_MOST_REMEMBERED = 2048
 # How gRPC names a peer, as in "ipv4:203.0.113.9:51234" and "ipv6:%5B2001:db8::1%5D:51234".
 _GRPC_PREFIXES = ("ipv4:", "ipv6:")
 
@@ -48,15 +49,17 @@ class Clients:
         self._watch = LoneProxyWatch(self._header)
         self._proxy_count, proxies = (trusted, ()) if isinstance(trusted, int) else (0, trusted)
         self._trusted = parse_proxies(proxies)
-        self._is_default = trusted_proxies is None and forwarded_header is None
+        is_default = trusted_proxies is None and forwarded_header is None
         self._asks_cloudflare = "cloudflare" in proxies and forwarded_header is None
         self._socket_peer = replace(NOBODY, trusted="unix" in proxies or self._proxy_count > 0)
         self._warned = False
-        self._by_address = Memo(self._read, lambda text: not text or len(text) <= MAX_LENGTH)
-        self._by_entry = Memo(self._read_entry, lambda text: len(text) <= MAX_LENGTH)
+        self._read_peer = lru_cache(_MOST_REMEMBERED)(self._read)
+        self._read_entry = lru_cache(_MOST_REMEMBERED)(
+            partial(self._read, may_be_forged=is_default)
+        )
 
-    def find(self, request: RequestInfo) -> Client:
-        peer = self._by_address[request.remote_addr]
+    def find(self, request: Request) -> Client:
+        peer = self._read_peer(request.remote_addr)
         client = self._find_behind(peer, request) if peer.trusted else peer
         client.until_sampled -= 1
         if client.until_sampled <= 0:
@@ -66,7 +69,7 @@ class Clients:
             )
         return client
 
-    def _find_behind(self, proxy: Client, request: RequestInfo) -> Client:
+    def _find_behind(self, proxy: Client, request: Request) -> Client:
         """The client that a trusted peer speaks for."""
         forwarded = any_case(request.headers).find(self._header)
         entries = self._entries(forwarded) if forwarded else []
@@ -76,7 +79,7 @@ class Clients:
             del entries[self._proxy_count :]
         client = proxy
         for entry in entries:
-            hop = self._by_entry[entry]
+            hop = self._read_entry(entry[: MAX_LENGTH + 1])
             if hop.number == NO_ADDRESS:
                 break  # Junk must not mint a counter: it is counted against the hop that sent it.
             client = hop
@@ -84,7 +87,8 @@ class Clients:
                 break
         if self._asks_cloudflare and client.number in CLOUDFLARE:
             # A proxy behind Cloudflare has named only the edge, as a platform's own header does.
-            named = self._by_entry[any_case(request.headers).find("cf-connecting-ip") or ""]
+            entry = any_case(request.headers).find("cf-connecting-ip") or ""
+            named = self._read_entry(entry[: MAX_LENGTH + 1])
             return client if named.number == NO_ADDRESS else named
         return client
 
@@ -100,12 +104,10 @@ class Clients:
     def find_named(self, text: str) -> Client:
         """An address that app code names, or an IPv6 network as logs show it."""
         text = text.strip().removesuffix(f"/{self._ipv6_prefix}")
-        return self._by_address[None if text == NO_PEER else text]
+        read = self._read_peer if len(text) <= MAX_LENGTH else self._read
+        return read(None if text == NO_PEER else text)
 
-    def _read_entry(self, text: str) -> Client:
-        return replace(self._read(text), may_be_forged=self._is_default)
-
-    def _read(self, text: str | None) -> Client:
+    def _read(self, text: str | None, may_be_forged: bool = False) -> Client:
         if not text:
             return self._socket_peer
         counted = self._proxy_count > 0  # Then the nearest hops are trusted, whoever they are.
@@ -115,7 +117,9 @@ class Clients:
             return Client(name, NO_ADDRESS, NAMED_PEER + name, name, counted)
         ip, number = address
         identity = ip if number < IPV6 else ipv6_network(number, self._ipv6_prefix)
-        client = Client(ip, number, identity, identity, counted or number in self._trusted)
+        client = Client(
+            ip, number, identity, identity, counted or number in self._trusted, may_be_forged
+        )
         if number in CLOUDFLARE:
             client.until_sampled = 1  # Each of its many addresses may come only once.
         return client
@@ -139,7 +143,7 @@ class LoneProxyWatch:
         self._readers = {name: entries_reader(name) for name in (header, *_USUAL_HEADERS)}
 
     def look(
-        self, client: str | None, spoken_for: set[str], request: RequestInfo, is_cloudflare: bool
+        self, client: str | None, spoken_for: set[str], request: Request, is_cloudflare: bool
     ) -> int:
         """Look at one of a client's requests, and return after how many to look at the next.
 

@@ -1,23 +1,56 @@
-"""The three styles of rate-limit header, and the app's own."""
+"""The three styles of rate-limit header, and the app's own, which it makes from quotas."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from numbers import Number
 from urllib.parse import quote
 
 from .._base.checks import callback, choice, not_awaitable, several
 from .._base.errors import ConfigError, brief
-from .._counting.advance import DetailedOutcome
-from .._counting.batch import Batch, Change
-from .._counting.standing import Quota, find_tightest
+from .._counting.batch import Change
+from .._counting.standing import Standing, is_shown
 from .response import HeaderPairs, make_header_safe
 
 _Changes = Sequence[Change]
-_Style = Callable[[Change, int, int, Batch], HeaderPairs]
-"""From the rate to show, what remains of it, the seconds until its reset, and its batch."""
-
+_Style = Callable[[Standing, _Changes, int], HeaderPairs]
+"""From the rate to show, all of the request's changes, and the time."""
 # What a structured-field string can hold without an escape.
 _PLAIN = "".join(chr(code) for code in range(32, 127) if chr(code) not in '"\\%')
+
+
+@dataclass(frozen=True)
+class Quota:
+    """One rate that was checked, and how much of it is left.
+
+    Attributes:
+        rule: The name of the rule that the rate belongs to.
+        key: The client as it was counted: an address, or what the key gave. `repr` hides it.
+        limit: The most units that may be in use.
+        period: The rate's period in seconds, or 0 for a concurrency limit.
+        remaining: How many more units would pass now.
+        reset: The seconds until the window ends, or until a unit is free if none remains.
+        used: The units in use. This exceeds `limit` after a settlement that overdrew.
+        client: The client in a form that is safe to show: its address; its key, if the rule has
+            `show_key=True`; or else "#" and a short digest of its key.
+        refused: Whether this rate, or its rule's ban, refused the call. For a dry run, whether it
+            would have.
+        dry_run: Whether the rule is a dry run.
+        banned_until: When the client's ban under this rule ends, in seconds on the limiter's
+            clock. None if there is no ban.
+    """
+
+    rule: str
+    key: str | tuple[str, ...] = field(repr=False)
+    limit: int
+    period: float
+    remaining: int
+    reset: int
+    used: int = 0
+    client: str = ""
+    refused: bool = False
+    dry_run: bool = False
+    banned_until: float | None = None
 
 
 HeaderFunction = Callable[[tuple[Quota, ...]], Mapping[str, str | float]]
@@ -44,18 +77,10 @@ class HeaderStyles:
             headers = [*headers, *_check_custom(function(quotas))]
         return [*{pair[0].lower(): pair for pair in headers}.values()]
 
-    def render(self, outcome: DetailedOutcome, refused: bool) -> HeaderPairs:
-        batch = outcome.batch
-        if outcome.standing is not None:  # Its only rate is the tightest.
-            remaining, resets_at = outcome.standing
-            return self._style(
-                batch.changes[0], remaining, (resets_at - batch.now + 999) // 1000, batch
-            )
-        usage = find_tightest(outcome.counters, refused)
-        shows = usage.is_shown
-        headers = self._style(usage.change, usage.remaining, usage.reset, batch) if shows else []
-        if usage.retry_at is not None:
-            headers.append(("Retry-After", f"{usage.reset}"))
+    def render(self, shown: Standing, changes: _Changes, now: int) -> HeaderPairs:
+        headers = self._style(shown, changes, now) if is_shown(shown) else []
+        if shown.retry_at is not None:
+            headers.append(("Retry-After", f"{shown.reset}"))
         return headers
 
 
@@ -87,35 +112,32 @@ def _policy_name(rule: str, period: int | None) -> str:
     return name if period is None else f"{name}:{period / 1000:.12g}s"
 
 
-def _ratelimit(shown: Change, remaining: int, reset: int, batch: Batch) -> HeaderPairs:
+def _ratelimit(shown: Standing, changes: _Changes, now: int) -> HeaderPairs:
     return [
-        ("RateLimit-Limit", f"{shown.capacity}"),
-        ("RateLimit-Remaining", f"{remaining}"),
-        ("RateLimit-Reset", f"{reset}"),
+        ("RateLimit-Limit", f"{shown.change.capacity}"),
+        ("RateLimit-Remaining", f"{shown.remaining}"),
+        ("RateLimit-Reset", f"{shown.reset}"),
     ]
 
 
-def _x_ratelimit(shown: Change, remaining: int, reset: int, batch: Batch) -> HeaderPairs:
+def _x_ratelimit(shown: Standing, changes: _Changes, now: int) -> HeaderPairs:
     return [
-        ("X-RateLimit-Limit", f"{shown.capacity}"),
-        ("X-RateLimit-Remaining", f"{remaining}"),
-        ("X-RateLimit-Reset", f"{(batch.now + 999) // 1000 + reset}"),
+        ("X-RateLimit-Limit", f"{shown.change.capacity}"),
+        ("X-RateLimit-Remaining", f"{shown.remaining}"),
+        ("X-RateLimit-Reset", f"{(now + 999) // 1000 + shown.reset}"),
     ]
 
 
-def _draft_10(shown: Change, remaining: int, reset: int, batch: Batch) -> HeaderPairs:
-    changes = batch.changes
+def _draft_10(shown: Standing, changes: _Changes, now: int) -> HeaderPairs:
     policies = [
         f'"{policy_name(rate, changes)}";q={rate.capacity};{_measure(rate)}'
         for rate in changes
-        if rate.amount and not rate.dry_run and (rate is shown or not rate.at_once)
+        if rate.amount and not rate.dry_run and (rate is shown.change or not rate.at_once)
     ]
+    name = policy_name(shown.change, changes)
     return [
         ("RateLimit-Policy", ", ".join(dict.fromkeys(policies))),
-        (
-            "RateLimit",
-            f'"{policy_name(shown, changes)}";r={remaining};t={reset}',
-        ),
+        ("RateLimit", f'"{name}";r={shown.remaining};t={shown.reset}'),
     ]
 
 

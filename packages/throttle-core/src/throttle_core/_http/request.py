@@ -2,13 +2,16 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.errors import bad_option
 
 HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+DECISION_KEY = "throttle.decision"
+"""Where the environ or the scope holds the request's decision."""
+_WITHOUT_PREFIX = ("CONTENT_TYPE", "CONTENT_LENGTH")
 NO_PEER = "unix"
 """The address of a request that has none."""
 
@@ -63,14 +66,59 @@ class _CopiedHeaders(Headers):
         return iter(self._values)
 
 
+class _EnvironHeaders(Headers):
+    __slots__ = ("_environ",)
+
+    def __init__(self, environ: Mapping[str, Any]) -> None:
+        self._environ = environ
+
+    def find(self, name: str) -> str | None:
+        key = name.upper().replace("-", "_")
+        if key in _WITHOUT_PREFIX:
+            return self._environ.get(key) or None  # Servers set these to "" when none was sent.
+        return self._environ.get("HTTP_" + key)
+
+    def __iter__(self) -> Iterator[str]:
+        names = (key.removeprefix("HTTP_").replace("_", "-").lower() for key in self._environ)
+        return (name for name in dict.fromkeys(names) if self.find(name) is not None)
+
+
+class _ScopeHeaders(Headers):
+    __slots__ = ("_index", "_lines")
+
+    def __init__(self, lines: Iterable[tuple[bytes, bytes]]) -> None:
+        self._lines = lines
+        self._index: dict[bytes, list[bytes]] | None = None
+
+    def find(self, name: str) -> str | None:
+        wanted = name.encode("latin-1", "replace")
+        if self._index is None:
+            lines = [value for key, value in self._lines if key.lower() == wanted]
+        else:
+            lines = self._index.get(wanted, [])
+        separator = b"; " if name == "cookie" else b","  # HTTP/2 sends a line for each cookie.
+        return separator.join(lines).decode("latin-1") if lines else None
+
+    def __iter__(self) -> Iterator[str]:
+        # Whoever lists the names will look each one up, and a client can send thousands.
+        self._index = {}
+        for key, value in self._lines:
+            self._index.setdefault(key.lower(), []).append(value)
+        return (key.decode("latin-1") for key in self._index)
+
+
 def any_case(headers: Mapping[str, str]) -> Headers:
     # Not `isinstance`, which for an abstract class costs as much as reading the header.
     return headers if Headers in type(headers).__mro__ else _CopiedHeaders(headers)  # type: ignore[return-value]
 
 
 @dataclass(slots=True)
-class RequestInfo:
-    """What the limiter needs to know of a request. An adapter makes one for `Limiter.decide`.
+class Request:
+    """A request, as an adapter describes it and as callbacks get it. `RequestInfo` is this class.
+
+    An adapter gives the first six attributes. For callbacks, the limiter fills in the client and
+    makes `headers` ignore letter case. Any attribute that the request lacks, such as `user`, is
+    looked up on the framework's own request.
 
     Attributes:
         method: The HTTP method.
@@ -79,62 +127,31 @@ class RequestInfo:
         headers: Any mapping, with repeated lines joined by commas.
         query: The query string, without its "?".
         raw: The WSGI environ or the ASGI scope.
-        other_paths: What else an app might take the path for, where frameworks differ over the
-            mount point.
-    """
-
-    method: str = "GET"
-    path: str = "/"
-    remote_addr: str | None = None
-    # These three may hold secrets, so they stay out of the repr.
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    query: str = field(default="", repr=False)
-    raw: Any = field(default=None, repr=False)
-    other_paths: tuple[str, ...] = field(default=(), repr=False, compare=False, kw_only=True)
-
-
-@dataclass(slots=True, init=False)
-class Request(RequestInfo):
-    """A request as callbacks get it. Its `headers` ignore letter case.
-
-    Any attribute that it lacks, such as `user`, is looked up on the framework's own request.
-
-    Attributes:
         ip: The client's address, behind any trusted proxies. None on a unix socket.
         address: The client as it is counted: IPv6 by its prefix, and "unix" if there is no address.
             Use this in keys.
         params: The values of the placeholders in the rule's path or the view's route, or of a
             regex's named groups. `int`, `float` and `uuid` placeholders are converted.
         native: The framework's own request. None under the plain middlewares.
+        other_paths: What else an app might take the path for, where frameworks differ over the
+            mount point, or a path has translations.
     """
 
+    method: str = "GET"
+    path: str = "/"
+    remote_addr: str | None = None
+    # These may hold secrets, so they stay out of the repr.
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    query: str = field(default="", repr=False)
+    raw: Any = field(default=None, repr=False)
     ip: str | None = None
-    _: KW_ONLY
     address: str = ""
     params: Mapping[str, Any] = field(default_factory=dict, repr=False)
     native: Any = field(default=None, repr=False)
+    other_paths: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
-    def __init__(
-        self,
-        method: str = "GET",
-        path: str = "/",
-        remote_addr: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        query: str = "",
-        raw: Any = None,
-        ip: str | None = None,
-        *,
-        other_paths: tuple[str, ...] = (),
-        address: str = "",
-        params: Mapping[str, Any] | None = None,
-        native: Any = None,
-    ) -> None:
-        """Make one by hand, to test a callback. `address` defaults to `ip`."""
-        self.method, self.path, self.remote_addr = method, path, remote_addr
-        self.headers = {} if headers is None else headers
-        self.query, self.raw, self.other_paths = query, raw, other_paths
-        self.ip, self.address, self.native = ip, address or ip or NO_PEER, native
-        self.params = {} if params is None else params
+    def __post_init__(self) -> None:
+        self.address = self.address or self.ip or NO_PEER
 
     def __getattr__(self, name: str) -> Any:
         """Look the attribute up on the framework's own request."""
@@ -143,24 +160,67 @@ class Request(RequestInfo):
         return getattr(self.native, name)
 
 
-def get_other_paths(info: RequestInfo) -> tuple[str, ...]:
-    return getattr(info, "other_paths", ())  # An adapter's subclass may set only 0.1's fields.
+RequestInfo = Request
 
 
-def build_request(info: RequestInfo, ip: str | None, address: str) -> Request:
-    """The request that callbacks get, now that its client is known."""
+def describe_request(
+    native: Any,
+    method: str,
+    path: str,
+    peer: str | None,
+    query: str,
+    raw: Any,
+    params: Mapping[str, Any],
+    other_paths: tuple[str, ...] = (),
+) -> Request:
+    """Return the `Request` that a visit's checks take. It reads a header only when asked for one.
+
+    Args:
+        native: The framework's request, if there is one.
+        method: The HTTP method.
+        path: The path, decoded once and relative to the app's mount point.
+        peer: The address of the connection's peer, if any.
+        query: The query string.
+        raw: The WSGI environ or the ASGI scope, which has the headers.
+        params: The values of the route's placeholders.
+        other_paths: What else the path stands for, such as its translations.
+    """
+    peer = None if peer in ("", "localhost") else peer  # How WSGI servers name a unix socket.
+    headers = _ScopeHeaders(raw.get("headers", ())) if "type" in raw else _EnvironHeaders(raw)
     return Request(
-        info.method,
-        info.path,
-        info.remote_addr,
-        any_case(info.headers),
-        info.query,
-        info.raw,
+        method, path or "/", peer, headers, query, raw, None, "", params, native, other_paths
+    )
+
+
+def with_client(request: Request, ip: str | None, address: str) -> Request:
+    """The copy that callbacks get. The caller's own may be shared with other limiters."""
+    r, headers = request, any_case(request.headers)
+    return Request(
+        r.method,
+        r.path,
+        r.remote_addr,
+        headers,
+        r.query,
+        r.raw,
         ip,
-        other_paths=get_other_paths(info),
-        address=address,
-        params=getattr(info, "params", None),
-        native=getattr(info, "native", None),
+        address,
+        r.params,
+        r.native,
+        r.other_paths,
+    )
+
+
+def detach(request: Request) -> Request:
+    """A copy for when the request has ended, which does not lead back to its own decision.
+
+    That cycle would keep the request's body in memory until the garbage collector ran.
+    """
+    r, headers = request, request.headers
+    raw = None if r.native is not None or r.raw is None else {**r.raw, DECISION_KEY: None}
+    if type(headers) is _EnvironHeaders:
+        headers = _EnvironHeaders(raw or {**headers._environ, DECISION_KEY: None})
+    return Request(
+        r.method, r.path, r.remote_addr, headers, r.query, raw, None, "", {}, None, r.other_paths
     )
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from .._base.checks import is_int, not_awaitable
 from .._base.errors import ConfigError, bad_option, brief
-from .request import HTTP_TOKEN, RequestInfo, any_case
+from .request import HTTP_TOKEN, Request, any_case
 
 
 class Reason(StrEnum):
@@ -143,7 +143,7 @@ def build_problem(
     return _build(status, "application/problem+json", json.dumps(body), limit_headers)
 
 
-def is_from_a_browser(info: RequestInfo | None) -> bool:
+def is_from_a_browser(info: Request | None) -> bool:
     """Only a browser that is navigating sends this header, so programs keep getting JSON."""
     destination = info and any_case(info.headers).find("sec-fetch-dest")
     return bool(destination) and str(destination).strip().lower() == "document"

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -12,7 +12,7 @@ from .._http.addresses import Networks, parse_network, split_list
 from .._http.clients import Client
 from .._http.request import Request
 from .._http.response import Reason
-from .paths import PathPattern, parse_path, tidy
+from .paths import PathPattern, parse_path, readings, tidy
 
 _Item = TypeVar("_Item")
 
@@ -55,9 +55,11 @@ class Router(Generic[_Item]):
                     node = node.children.setdefault(segment, _Node())
                 node.targets.append((position, each))
 
-    def match(self, method: str, paths: Sequence[str]) -> tuple[tuple[_Item, bool], ...]:
+    def match(
+        self, method: str, path: str, others: tuple[str, ...]
+    ) -> tuple[tuple[_Item, bool], ...]:
         """The items that any reading of a path matches, and whether all match them as sent."""
-        found = [self._match(method.upper(), path) for path in paths]
+        found = [self._match(method.upper(), each) for each in readings(path, others)]
         return tuple(
             (self._items[position], all(each.get(position) for each in found))
             for position in sorted(set().union(*found))
@@ -133,8 +135,6 @@ class RequestList:
     def holds_address(self, client: Client) -> bool:
         return client.number in self.networks or (self._holds_sockets and client.ip is None)
 
-    def holds_request(self, request: Request | None) -> bool:
+    def holds_request(self, request: Request) -> bool:
         """By its functions. Its paths are the router's to match."""
-        return request is not None and any(
-            checks.truth(test(request), self._option) for test in self.tests
-        )
+        return any(checks.truth(test(request), self._option) for test in self.tests)

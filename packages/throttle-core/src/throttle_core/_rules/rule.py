@@ -7,11 +7,11 @@ from datetime import date, tzinfo
 from typing import Any, NamedTuple, Never
 
 from .._base import checks
-from .._base.checks import POLICIES_BY_STRICTNESS, StoreErrorPolicy
+from .._base.checks import StoreErrorPolicy
 from .._base.errors import bad_option
 from .._base.rates import Duration, Rate, parse_duration
 from .._http.identity import Key
-from .._http.request import Request, RequestInfo
+from .._http.request import Request
 from .arguments import (
     Anchor,
     Bans,
@@ -184,9 +184,7 @@ class Rule:
         self.dry_run = checks.flag("dry_run", dry_run)
         self.message = check_message(message)
         self.show_key = checks.flag("show_key", show_key)
-        if on_store_error is not None:
-            on_store_error = checks.choice("on_store_error", on_store_error, POLICIES_BY_STRICTNESS)
-        self.on_store_error = on_store_error
+        self.on_store_error = checks.check_store_error_policy(on_store_error)
         refuse_shared_ban(self, key)
         self.parsed = ParsedRule(
             rates,
@@ -201,7 +199,7 @@ class Rule:
         """For the core's own modules. It is not public, and may change in any release."""
 
     def on(
-        self, key: Key | RequestInfo, cost: int | None = None, *, anchor: date | None = None
+        self, key: Key | Request, cost: int | None = None, *, anchor: date | None = None
     ) -> "KeyedRule":
         """Return this rule with a key and cost of its own, for a call that charges several keys.
 
@@ -240,10 +238,10 @@ class Rule:
         return f"<Rule {self.name!r}>"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class KeyedRule:
     rule: Rule
-    key: Key | RequestInfo | None = field(repr=False)
+    key: Key | Request | None = field(repr=False)
     cost: int | None = None
     anchor: date | None = None
 

@@ -1,6 +1,7 @@
 """A limiter's own rules: checked as a set, and found by name."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Protocol
 from weakref import WeakSet
@@ -9,14 +10,14 @@ from .._base.checks import several
 from .._base.errors import ConfigError, bad_option, brief, suggest
 from .._base.rates import Duration
 from .._http.identity import Key
-from .._http.request import RequestInfo
+from .._http.request import Request
 from .arguments import Limit
 from .keys import Param
 from .rule import KeyedRule, Rule
 
 Rules = str | Rule | KeyedRule | Iterable[str | Rule | KeyedRule]
 """The rules of a call: a rule's name, a named `Rule`, `rule.on(key)`, or a list of those."""
-Asked = Key | RequestInfo | None
+Asked = Key | Request | None
 """Whom a call is about: text, an int, a UUID, a tuple of those, or a request."""
 DEFAULT = "default"
 
@@ -62,7 +63,10 @@ class RuleSet:
         return _in_order(found)
 
     def pair_with_keys(self, rules: Rules, key: Asked) -> list[KeyedRule]:
-        """What a call charges, in order: its own key stands wherever a rule brings none."""
+        """What a call charges, in order: its own key stands wherever a rule brings none.
+
+        Each is a copy, which the caller may change.
+        """
         if isinstance(rules, (str, Rule)):
             return [KeyedRule(self._find_one(rules, self.by_name), key)]
         given = several(rules)
@@ -70,7 +74,7 @@ class RuleSet:
             self._find_one(each, self.by_name) for each in given if not isinstance(each, KeyedRule)
         }
         calls = [KeyedRule(rule, key) for rule in plain]
-        calls += [each for each in given if isinstance(each, KeyedRule)]
+        calls += [replace(each) for each in given if isinstance(each, KeyedRule)]
         order = self.find([call.rule for call in calls])
         return sorted(calls, key=lambda call: order.index(call.rule))
 

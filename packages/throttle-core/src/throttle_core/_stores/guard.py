@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from .._base.errors import ConfigError, StoreError, log
 from .._base.processes import make_lock
-from .._counting.advance import DetailedOutcome, advance
+from .._counting.advance import Outcome, advance
 from .._counting.batch import Batch
 from .breaker import Breaker
 from .memory import MemoryStore
@@ -35,7 +35,7 @@ class GuardedStore:
         self.lock = make_lock()
         """For the ledgers of requests, which are too many and too brief to have a lock each."""
         self._future_states = FutureStates()
-        self._local = LocalCounts()
+        self.local = LocalCounts()
         self._is_default = is_default
         self.must_count = is_default
         """Whether no rule should fail open by default: a client can fill a store."""
@@ -45,7 +45,7 @@ class GuardedStore:
         self._sending = Lock()
 
     # Every request makes one of these two calls, so they do without the cost of steps.
-    def apply(self, batch: Batch) -> DetailedOutcome | None:
+    def apply(self, batch: Batch) -> Outcome | None:
         outcome = self._refusals.recall(batch)
         if outcome is None and self.breaker.lets_through(batch.now):
             ticket, its_round = self._refusals.ticket(), self.breaker.round
@@ -55,7 +55,7 @@ class GuardedStore:
                 self._failed(error, batch.now, its_round)
         return outcome
 
-    async def aapply(self, batch: Batch) -> DetailedOutcome | None:
+    async def aapply(self, batch: Batch) -> Outcome | None:
         outcome = self._refusals.recall(batch)
         if outcome is None and self.breaker.lets_through(batch.now):
             ticket, its_round = self._refusals.ticket(), self.breaker.round
@@ -65,7 +65,7 @@ class GuardedStore:
                 self._failed(error, batch.now, its_round)
         return outcome
 
-    def recover(self, outcome: DetailedOutcome) -> Steps[DetailedOutcome]:
+    def recover(self, outcome: Outcome) -> Steps[Outcome]:
         """Send the unsent releases, and mend the states that a clock wrote before it stepped back.
 
         Either may be why a batch was refused, so a refused batch is then tried again.
@@ -74,7 +74,7 @@ class GuardedStore:
         try:
             has_changed = yield from self._send_unsent(now)
         except BaseException:  # The caller is cancelled, and will never learn of its own slots.
-            if any(each.change.at_once for each in outcome.find_charged().values()):
+            if any(each.change.at_once for each in outcome._find_charged().values()):
                 self.unsent.append(lambda _: self.amend(outcome.undo()))
             raise
         if not outcome.admitted and (swaps := self._future_states.find_swaps(outcome)):
@@ -91,25 +91,21 @@ class GuardedStore:
             return outcome
         return (yield from self.amend(outcome.batch)) or outcome
 
-    def apply_locally(self, batch: Batch) -> DetailedOutcome:
-        """For `on_store_error="local"`."""
-        return self._local.apply(batch)
-
-    def amend_locally(self, batch: Batch) -> Steps[DetailedOutcome]:
-        """`apply_locally` as steps, of which it needs none."""
+    def amend_locally(self, batch: Batch) -> Steps[Outcome | None]:
+        """`amend` for what was counted locally, which needs no steps."""
         yield from ()
-        return self.apply_locally(batch)
+        return self.local.apply(batch)
 
-    def look(self, batch: Batch) -> Steps[DetailedOutcome | None]:
+    def look(self, batch: Batch) -> Steps[Outcome | None]:
         call = StoreCall(self.unguarded.get, self.unguarded.aget, (batch.keys, batch.now))
         states = yield from self._attempt(call, batch.now)
         if states is _FAILED:
             return None
-        self._local.note(outcome := advance(batch, states))
+        self.local.note(outcome := advance(batch, states))
         return outcome
 
     # These three forget cached refusals even if the call fails: it may have taken effect.
-    def amend(self, batch: Batch, if_unsent: Retry | None = None) -> Steps[DetailedOutcome | None]:
+    def amend(self, batch: Batch, if_unsent: Retry | None = None) -> Steps[Outcome | None]:
         call = StoreCall(self.unguarded.apply, self.unguarded.aapply, (batch,))
         try:
             outcome = yield from self._attempt(call, batch.now, if_unsent)
@@ -117,11 +113,11 @@ class GuardedStore:
             self._refusals.forget(batch.keys)
         if outcome is _FAILED:
             return None
-        self._local.note(outcome)
-        return cast(DetailedOutcome, outcome)
+        self.local.note(outcome)
+        return cast(Outcome, outcome)
 
     def delete(self, keys: Sequence[str], now: int) -> Steps[bool]:
-        self._local.delete(keys)
+        self.local.delete(keys)
         call = StoreCall(self.unguarded.delete, self.unguarded.adelete, (keys,))
         try:
             return (yield from self._attempt(call, now)) is not _FAILED
@@ -129,7 +125,7 @@ class GuardedStore:
             self._refusals.forget(keys)
 
     def clear(self, prefix: str, now: int) -> Steps[bool]:
-        self._local.clear(prefix)
+        self.local.clear(prefix)
         call = StoreCall(self.unguarded.clear, self.unguarded.aclear, (prefix,))
         try:
             return (yield from self._attempt(call, now)) is not _FAILED
@@ -180,9 +176,9 @@ class GuardedStore:
         self.must_count = self._is_default or (isinstance(error, StoreError) and error.full)
         self.breaker.failed(error, now, its_round)
 
-    def _note(self, outcome: Any, ticket: int) -> DetailedOutcome:
+    def _note(self, outcome: Any, ticket: int) -> Outcome:
         self.breaker.succeeded(outcome.batch.now)
-        self._local.note(outcome)
+        self.local.note(outcome)
         self._refusals.note(outcome, ticket)
         return outcome  # type: ignore[no-any-return]
 
@@ -203,7 +199,7 @@ class DirectStore:
         state: bytes | None = states[0]
         return state
 
-    def apply(self, batch: Batch) -> Steps[DetailedOutcome]:
+    def apply(self, batch: Batch) -> Steps[Outcome]:
         return self._call(StoreCall(self._store.apply, self._store.aapply, (batch,)), batch.now)
 
     def _call(self, call: StoreCall, now: int) -> Steps[Any]:

@@ -12,8 +12,8 @@ from itertools import islice
 from .._base.checks import is_int
 from .._base.errors import bad_option, log
 from .._base.processes import make_lock
-from .._counting.advance import advance, weigh_state
-from .._counting.batch import Batch, Outcome, Write
+from .._counting.advance import Outcome, advance, weigh_state
+from .._counting.batch import Batch, Write
 from .._counting.counter import expiry_of
 
 _MOST_RECENT = 4096

@@ -7,7 +7,8 @@ call to a store, and is sent the result or thrown the error, by sync or by async
 from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar, cast, runtime_checkable
 
-from .._counting.batch import Batch, Outcome
+from .._counting.advance import Outcome
+from .._counting.batch import Batch
 
 
 @runtime_checkable

@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from .._base.processes import make_lock
-from .._counting.advance import DetailedOutcome, advance
+from .._counting.advance import Outcome, advance
 from .._counting.batch import Batch, Change
 from .._counting.counter import HEAD, USUAL_SKEW, Counter, expiry_of
 from .._counting.slots import Slots
@@ -38,7 +38,7 @@ class CachedRefusals:
         self._emptied_at = 0
         self._entries: dict[str, _Entry] = {}
 
-    def recall(self, batch: Batch) -> DetailedOutcome | None:
+    def recall(self, batch: Batch) -> Outcome | None:
         states = []
         for key in batch.keys:
             entry = self._entries.get(key)
@@ -47,12 +47,14 @@ class CachedRefusals:
             states.append(entry.state)
         outcome = advance(batch, states)
         # Another process may release a slot at any moment.
-        lacks_slots = any(isinstance(each, Slots) and each.refuses() for each in outcome.counters)
+        lacks_slots = any(
+            isinstance(each, Slots) and each.refuses() for each in outcome._list_counters()
+        )
         return None if outcome.admitted or outcome.writes or lacks_slots else outcome
 
-    def note(self, outcome: DetailedOutcome, ticket: int) -> None:
+    def note(self, outcome: Outcome, ticket: int) -> None:
         if not outcome.admitted:
-            for key, state in outcome.read_states().items():
+            for key, state in outcome._read_states().items():
                 self._keep(key, ticket, outcome.batch.now, state)
         elif self._entries:
             for key, state, _ in outcome.writes:
@@ -93,7 +95,7 @@ class LocalCounts:
         self._expires: float | None = None
         self._refused: OrderedDict[str, bytes] = OrderedDict()
 
-    def apply(self, batch: Batch) -> DetailedOutcome:
+    def apply(self, batch: Batch) -> Outcome:
         with self._lock.get():
             for key in batch.keys:
                 if state := self._refused.pop(key, None):
@@ -104,14 +106,14 @@ class LocalCounts:
                     )
             return self._write(batch)
 
-    def note(self, outcome: DetailedOutcome) -> None:
+    def note(self, outcome: Outcome) -> None:
         """Remember whom the store has refused, and forget whom it has let in since."""
         batch = outcome.batch
         if self._expires is not None and batch.now >= self._expires:
             self._memory, self._expires = MemoryStore(), None
         if not (outcome.refusing or self._refused):
             return
-        states = outcome.read_states() if outcome.refusing else {}
+        states = outcome._read_states() if outcome.refusing else {}
         with self._lock.get():
             for key, change in zip(batch.keys, batch.changes, strict=True):
                 # Other processes hold the slots, and could not release them here.
@@ -137,8 +139,8 @@ class LocalCounts:
         if len(self._refused) > _MOST_REFUSED:
             self._refused.popitem(last=False)
 
-    def _write(self, batch: Batch) -> DetailedOutcome:
-        outcome = cast(DetailedOutcome, self._memory.apply(batch))
+    def _write(self, batch: Batch) -> Outcome:
+        outcome = self._memory.apply(batch)
         for _, _, ttl in outcome.writes:
             self._expires = max(self._expires or batch.now, batch.now + ttl)
         return outcome
@@ -159,11 +161,11 @@ class FutureStates:
         self._leads: dict[str, tuple[int, int]] = {}
         """For each key, the hash of its state and the lead that it had when it was first seen."""
 
-    def find_swaps(self, refusal: DetailedOutcome) -> dict[str, Change]:
+    def find_swaps(self, refusal: Outcome) -> dict[str, Change]:
         """For each state from the future that refuses, the swap that would bring it back."""
         swaps = {}
         for key, state, counter in zip(
-            refusal.batch.keys, refusal.before, refusal.counters, strict=True
+            refusal.batch.keys, refusal.before, refusal._list_counters(), strict=True
         ):
             if not (state and isinstance(counter, Counter) and counter.used and counter.refuses()):
                 continue

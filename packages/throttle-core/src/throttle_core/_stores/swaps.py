@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from .._base.errors import ConfigError, bad_option
 from .._base.rates import Duration, parse_duration
-from .._counting.advance import DetailedOutcome
+from .._counting.advance import Outcome
 from .._counting.ban import Ban
 from .._counting.batch import Batch, Change
 from .._counting.counter import HEAD, LARGEST_STATE, expiry_of, is_mark, mark
@@ -87,7 +87,7 @@ MANUAL_SUFFIX = "-manual"
 bytes cannot say who started it, so a manual ban then has a copy, from which it is restored."""
 _MOST_TRIES = 100
 
-Apply = Callable[[Batch], Steps[DetailedOutcome | None]]
+Apply = Callable[[Batch], Steps[Outcome | None]]
 
 
 def lengthen_bans(apply: Apply, keys: Iterable[str], until: int, now: int) -> Steps[bool]:
@@ -106,7 +106,7 @@ def lengthen_bans(apply: Apply, keys: Iterable[str], until: int, now: int) -> St
     return True
 
 
-def restore_manual_bans(apply: Apply, outcome: DetailedOutcome) -> Steps[dict[str, bytes]]:
+def restore_manual_bans(apply: Apply, outcome: Outcome) -> Steps[dict[str, bytes]]:
     """Put back each manual ban that a refund has lifted, and return those bans' states."""
     now, restored = outcome.batch.now, {}
     for key, _, _ in outcome.writes:

@@ -1,4 +1,4 @@
-"""What an adapter needs to queue a request and keep its slots. See docs/writing-an-adapter.md.
+"""Helpers for stores and adapters. See docs/writing-a-store.md and docs/writing-an-adapter.md.
 
 The core has no event loop and no thread of its own: each of these is handed the means.
 """
@@ -7,12 +7,10 @@ from .._base.checks import read_signature
 from .._base.processes import PerProcess
 from .._base.rates import choose_timeout
 from .._wrapping import LimiterHolder
-from ._inbox import Inbox
 from ._keeper import Keeper, apply_or_undo
 from ._owed import OwedReleases
 
 __all__ = [
-    "Inbox",
     "Keeper",
     "LimiterHolder",
     "OwedReleases",

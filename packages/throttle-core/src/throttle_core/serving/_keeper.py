@@ -1,13 +1,13 @@
-"""Keeping a request's slots: their leases are renewed by a timer until the request ends."""
+"""Keeping slots safe: leases are renewed by a timer, and a cancelled task loses no release."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakMethod
 
 from .._checking.decision import Decision, check_decision
-from .._counting.batch import Batch, Outcome
+from .._counting.advance import Outcome
+from .._counting.batch import Batch
 from .._limiter import Limiter
 
 _RENEWALS_PER_LEASE = 3
@@ -42,25 +42,8 @@ class Keeper:
         self._timers: dict[float, Any] = {}
         """By the length of their lease, so that a shorter lease never puts a renewal off."""
         self._decision = check_decision(decision)
-        self._decision.call.on_lease = self._wake
-        if self._decision.ledger is not None:
-            self._wake()
-
-    def move_to(self, parent: Decision) -> None:
-        """Keep the slots of a decision that the present one has become part of."""
-        self._decision.call.on_lease = None
-        self._decision = check_decision(parent)
-        self._decision.call.on_lease = self._wake
-
-    def hold(self, body: Iterable[bytes], length: int | None = None) -> Iterable[bytes]:
-        """Return a WSGI body that keeps the slots until it ends, fails or is closed.
-
-        Args:
-            body: The app's body.
-            length: If given, the chunk that completes this many bytes is the end.
-        """
-        self.pause()
-        return _HeldBody(body, self, length)
+        self._decision._on_lease = self._wake
+        self._wake()
 
     def pause(self) -> None:
         """Note that the app's code has stopped running, and the WSGI server has the response.
@@ -99,7 +82,7 @@ class Keeper:
 
     def stop(self) -> None:
         """Stop renewing, from any thread. The caller then releases the slots itself."""
-        self._is_stopped, self._decision.call.on_lease = True, None
+        self._is_stopped, self._decision._on_lease = True, None
         if self._timers:
             self._run_with_timers(self._cancel)
 
@@ -154,39 +137,6 @@ class Keeper:
             self._limiter.renew(self._decision)
         elif self._renewal is None or self._renewal.done():
             self._renewal = start_task(self._loop, self._limiter.arenew(self._decision))
-
-
-@dataclass(eq=False)
-class _HeldBody:
-    body: Iterable[bytes]
-    keeper: Keeper
-    length: int | None
-
-    def __iter__(self) -> Iterator[bytes]:
-        keeper, sent = self.keeper, 0
-        try:
-            keeper.resume()
-            for chunk in self.body:
-                sent += len(chunk)
-                if sent == self.length:
-                    keeper.close()
-                keeper.pause()
-                yield chunk
-                keeper.resume()
-        except GeneratorExit:
-            raise  # The body may have work left, in its own `close`.
-        except BaseException:
-            keeper.close()
-            raise
-        keeper.close()
-
-    def close(self) -> None:
-        try:
-            if close := getattr(self.body, "close", None):
-                self.keeper.resume()
-                close()
-        finally:
-            self.keeper.close()
 
 
 async def apply_or_undo(

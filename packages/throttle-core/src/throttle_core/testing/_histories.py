@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from .._base.errors import StoreError
 from .._base.rates import MAX_LIMIT, MAX_PERIOD, MAX_SLOTS
-from .._counting.advance import ALGORITHMS, AT_ONCE, DetailedOutcome, advance, build_settlement
+from .._counting.advance import ALGORITHMS, AT_ONCE, Outcome, advance, build_settlement
 from .._counting.batch import Batch, Change, batch_of
 from .._counting.counter import MAX_COUNT
 from .._counting.sliding_window import SlidingWindow
@@ -83,7 +83,7 @@ HISTORIES = _SMALL | _MIDDLING | _HUGE
 
 def play(history: History, store: Store, prefix: str) -> None:
     expected: dict[str, bytes] = {}
-    unsettled: list[DetailedOutcome] = []
+    unsettled: list[Outcome] = []
     now = START
     for step in history.steps:
         now += round(step.wait * history.rules[0].rates[0][1])
@@ -152,9 +152,9 @@ def _next_multiple(period: int, now: int) -> int:
     return now - now % period + period
 
 
-def _settling(outcome: DetailedOutcome, cost: int, now: int) -> Batch:
+def _settling(outcome: Outcome, cost: int, now: int) -> Batch:
     changes = {
-        key: build_settlement(counter, cost) for key, counter in outcome.find_charged().items()
+        key: build_settlement(counter, cost) for key, counter in outcome._find_charged().items()
     }
     return batch_of(changes, now)
 

@@ -1,7 +1,8 @@
-"""What a package for a web framework is made of. See docs/writing-an-adapter.md."""
+"""What an adapter, or a package for a web framework, is made of. See docs/writing-an-adapter.md."""
 
+from .._http.request import describe_request
 from .._rules.rule_set import Asked, Rules
-from ._framework import Extension, describe_request, has_default_page, has_own_message, status_of
+from ._framework import Extension, has_default_page, has_own_message, status_of
 from ._limit import (
     LimitOptions,
     PlacedLimit,

@@ -1,10 +1,11 @@
 """What a made-up request would meet, with no app behind it. This is for `throttle explain`."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._checking.decision import Decision
 from .._checking.planner import PerView
-from .._http.request import Request, RequestInfo
+from .._http.request import Request
 from .._limiter import Limiter
 from .._stores.protocol import arun
 from ._route import Route
@@ -25,7 +26,7 @@ class Preview(NamedTuple):
     passed_over: list[str]
 
 
-async def preview(site: Site, info: RequestInfo, limiter: Limiter) -> Preview:
+async def preview(site: Site, info: Request, limiter: Limiter) -> Preview:
     """Say what the site's limits and its view's would make of a request. It spends nothing.
 
     Args:
@@ -37,15 +38,12 @@ async def preview(site: Site, info: RequestInfo, limiter: Limiter) -> Preview:
         The route that would serve the request, the decision, and what could not be checked.
     """
     route, params = site.find_route(info)
-    request = Request(
-        info.method, info.path, info.remote_addr, info.headers, info.query, info.raw, params=params
-    )
-    request.other_paths = site.find_other_paths(info)
+    request = replace(info, params=params, other_paths=site.find_other_paths(info))
     engine, now = limiter.engine, round(limiter.clock() * 1000)
     await arun(engine.refresh_controls(now))
     # Limits of one name have one counter, so the first of them tells how that stands.
     by_name = {rule.name: rule for rule in reversed(route.rules() if route else [])}
-    policy = engine.policies.for_request(
+    plan = engine.planner.for_request(
         request,
         with_site_rules=route is None or not route.exempt,
         view_rules=tuple(reversed(by_name.values())),
@@ -53,12 +51,12 @@ async def preview(site: Site, info: RequestInfo, limiter: Limiter) -> Preview:
         if route
         else None,
     )
-    call = policy.prepare(request, now)
+    decision = plan.prepare(request, now)
     passed_over = [
         "the site's callbacks" if rule is None or rule in limiter.rules else f"rule {rule.name!r}"
-        for rule, _ in call.failures or ()
+        for rule, _ in decision._failures
     ]
-    call.take_error()
+    decision._take_error()
     if route and route.other_limits:
         passed_over.append(route.other_limits)
-    return Preview(route, await arun(engine.look_up(call, request)), [*dict.fromkeys(passed_over)])
+    return Preview(route, await arun(engine.look_up(decision)), [*dict.fromkeys(passed_over)])

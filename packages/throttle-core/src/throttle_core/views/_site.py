@@ -1,7 +1,6 @@
 """One app's limiter, and what it knows of the app's routes."""
 
 import inspect
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -9,7 +8,7 @@ from weakref import WeakKeyDictionary
 from .._base.checks import no_unknown_options, several
 from .._base.errors import ConfigError, log
 from .._base.processes import make_lock
-from .._http.request import RequestInfo
+from .._http.request import Request
 from .._limiter import Limiter, name_store
 from .._options import LimiterOptions
 from .._plugins import ask_frameworks
@@ -24,8 +23,10 @@ _MOST_DEAD_LIMITS = 16
 _MOST_SUGGESTIONS = 5
 
 
-class Site(ABC):
+class Site:
     """One app's limiter and routes. A framework package subclasses it, and makes one for each app.
+
+    An adapter that knows no routes uses it as it is: `Site({"limiter": limiter})`.
 
     Attributes:
         limiter: The app's limiter.
@@ -50,11 +51,11 @@ class Site(ABC):
         if limiter is None:
             name_store(self.limiter, app)
         self.per_view = None if per_view is None else ViewLimit([per_view], {})
-        self._policies = self.limiter.engine.policies
-        self._policies.rule_set.sites.add(self)
+        self._planner = self.limiter.engine.planner
+        self._planner.rule_set.sites.add(self)
         for rule in self.per_view.rules("per_view") if self.per_view else ():
-            self._policies.charges.site_wide.add(rule.name)
-            self._policies.check(rule)
+            self._planner.charges.site_wide.add(rule.name)
+            self._planner.check(rule)
         self._lock = make_lock()
         self._routes: Sequence[Route] | None = None
         self._owners: dict[str, PlacedLimit] = {}
@@ -70,15 +71,15 @@ class Site(ABC):
         hooks = (self.limiter.options[n] for n in ("key", "safelist", "blocklist", "on_decision"))
         self._has_callbacks = _has_app_callback([each for hook in hooks for each in several(hook)])
 
-    @abstractmethod
     def list_routes(self) -> Iterable[Route]:
         """Give all the app's routes. This is first called when the app is complete."""
+        return ()
 
-    @abstractmethod
-    def find_route(self, request: RequestInfo) -> tuple[Route | None, Mapping[str, Any]]:
+    def find_route(self, request: Request) -> tuple[Route | None, Mapping[str, Any]]:
         """Return the route that would serve a made-up request, and its placeholders' values."""
+        return None, {}
 
-    def find_other_paths(self, request: RequestInfo) -> tuple[str, ...]:
+    def find_other_paths(self, request: Request) -> tuple[str, ...]:
         """Return what else a made-up request's path stands for, such as its translations."""
         return ()
 
@@ -121,13 +122,13 @@ class Site(ABC):
         rules = [*of_site, *self.per_view_rules(route), *route.rules()]
         return any(not rule.dry_run and route.is_matched_by(rule, method) for rule in rules)
 
-    def address_of(self, request: RequestInfo) -> str:
+    def address_of(self, request: Request) -> str:
         """Return the address that a request is counted by."""
-        return self._policies.clients.find(request).address
+        return self._planner.clients.find(request).address
 
     def calls_the_app(self, rules: Rules) -> bool:
         """Whether checking these rules runs a callback of the app's, which may block."""
-        found = [self._policies.rule_set.find(each)[0] for each in several(rules)]
+        found = [self._planner.rule_set.find(each)[0] for each in several(rules)]
         return self._has_callbacks or any(
             _has_app_callback([rule.limit, rule.when, rule.key, rule.cost, rule.anchor])
             for rule in found
@@ -145,7 +146,7 @@ class Site(ABC):
         self._unlisted_ever += 1
         if self._unlisted_ever - len(self._unlisted) > _MOST_DEAD_LIMITS:
             self._unlisted_ever = len(self._unlisted)
-            self._policies.forget_compiled()
+            self._planner.forget_compiled()
         return rules
 
     def warn(self, message: str) -> None:
@@ -156,7 +157,7 @@ class Site(ABC):
 
     def _register(self, placed: PlacedLimit, is_listed: bool) -> tuple[Rule, ...]:
         for rule, template in zip(placed.rules, placed.limit.templates, strict=True):
-            if rule.name in self._policies.rule_set.by_name:
+            if rule.name in self._planner.rule_set.by_name:
                 raise ConfigError(
                     f"a limit on {placed.name} is named {rule.name!r}, like one of the site's "
                     "rules, and a request would be charged twice: give it another name="
@@ -168,8 +169,8 @@ class Site(ABC):
                     "a name=, the same one if they should share"
                 )
             self._check_rates_agree(rule, placed, is_listed)
-            self._policies.check(rule)
-            self._policies.rule_set.learn(rule, is_own=template is placed.limit.from_rates)
+            self._planner.check(rule)
+            self._planner.rule_set.learn(rule, is_own=template is placed.limit.from_rates)
         placed.is_served = True
         return placed.rules
 
@@ -192,7 +193,7 @@ class Site(ABC):
                 if placed not in self._known:
                     self._known[placed] = self._register(placed, is_listed=True)
             for rule in self.per_view_rules(route):
-                self._policies.rule_set.learn(rule, is_own=True)
+                self._planner.rule_set.learn(rule, is_own=True)
         for route in routes:
             self._check_for_bare_view(route)
         _check_params(routes)
@@ -201,7 +202,7 @@ class Site(ABC):
             [
                 self.limiter.rules,
                 self.per_view,
-                self._policies.lists,
+                self._planner.lists,
                 engine.controls,
                 # A monitor alone is not worth a check that counts nothing.
                 several(self.limiter.options["on_decision"]),
