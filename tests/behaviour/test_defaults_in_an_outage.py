@@ -107,3 +107,15 @@ def test_once_a_stalled_store_has_opened_the_breaker_only_the_probe_waits(open_s
     store.recover()
     clock.advance(1)
     assert site.get().figures is not None
+
+
+@pytest.mark.parametrize("is_lifted", [False, True])
+def test_a_manual_ban_lasts_through_an_outage_unless_it_was_lifted(store, clock, is_lifted):
+    rule = Rule("5/hour", name="login", ban="1h")
+    limiter = Limiter(store=store, clock=clock)
+    limiter.ban(rule, "ann", "1d")
+    if is_lifted:
+        Limiter(store=store, clock=clock).reset(rule, "ann")
+        assert limiter.hit(rule, "ann")
+    store.fail()
+    assert limiter.hit(rule, "ann").allowed is is_lifted

@@ -133,10 +133,14 @@ class Engine:
     def ban(self, rule: Rule, key: str, until: int, now: int) -> Steps[bool]:
         """Start or lengthen the ban under one key of the store."""
         keys = [key + MANUAL_SUFFIX, key] if rule.count_if else [key]
+        is_stored = yield from lengthen_bans(self.store.amend, keys, until, now)
         if (rule.on_store_error or self._on_store_error) in (None, "local"):
             # This process honours the ban even if the store is down, now or later.
-            yield from lengthen_bans(self.store.amend_locally, keys, until, now)
-        return (yield from lengthen_bans(self.store.amend, keys, until, now))
+            if is_stored:
+                self.store.local.remember_ban(key, until)
+            else:
+                yield from lengthen_bans(self.store.amend_locally, keys, until, now)
+        return is_stored
 
     def refresh_controls(self, now: int) -> Steps[None]:
         if self.controls and now not in self.controls.good_for and self.planner.enabled:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._base.processes import make_lock
 from .._counting.advance import Outcome, advance
 from .._counting.batch import Batch, Change
-from .._counting.counter import HEAD, USUAL_SKEW, Counter, expiry_of
+from .._counting.counter import HEAD, USUAL_SKEW, Counter, expiry_of, mark
 from .._counting.slots import Slots
 from .memory import MemoryStore
 
@@ -121,6 +121,12 @@ class LocalCounts:
                     self._remember(key, states[key])
                 elif change.amount or not change.is_rate:
                     self._refused.pop(key, None)
+
+    def remember_ban(self, key: str, until: int) -> None:
+        """As if the store had refused the client, so it is forgotten if the store lets it in."""
+        with self._lock.get():
+            earlier = self._refused.get(key)
+            self._remember(key, mark(max(until, expiry_of(earlier) if earlier else until)))
 
     def delete(self, keys: Sequence[str]) -> None:
         with self._lock.get():
