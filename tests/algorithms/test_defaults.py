@@ -57,6 +57,17 @@ def test_a_log_starts_with_what_the_counter_has_and_never_writes_the_counter(his
     assert new.hit(rule, "ann", now=now + refusal.retry_after)
 
 
+@pytest.mark.parametrize("store_url", ["redis", "sqlite"], indirect=True)
+def test_a_log_starts_from_the_counter_only_once(store_url):
+    options = {"store": store_url, "namespace": token_hex(6)}
+    old, new = Limiter(algorithm="sliding-window", **options), Limiter(**options)
+    old.hit(DAILY, "ann", cost=900, now=START)
+    new.settle(new.hit(DAILY, "ann", now=START + 60), 2, now=START + 61)
+    assert [new.peek(DAILY, "ann", now=START + t).remaining for t in (99, DAY + 99)] == [98, 1000]
+    old.close()
+    new.close()
+
+
 WRITE = """
 import sys, throttle_core
 from throttle_core import Limiter, Rule

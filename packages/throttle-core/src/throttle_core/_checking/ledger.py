@@ -164,7 +164,7 @@ def _build_settlements(
         for key, change in zip(keys, charge.changes, strict=True):
             if key in charged:
                 changes[key] = build_settlement(charged[key], cost)
-            elif lifts_ban and not change.is_rate:
+            elif change.kind == "seed" or (lifts_ban and not change.is_rate):
                 changes[key] = replace(change, kind="unban") if change.kind == "ban" else change
     return changes
 

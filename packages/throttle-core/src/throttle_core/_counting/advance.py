@@ -152,6 +152,7 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
     counters: list[Any] = []
     refusing: tuple[str, ...] = ()
     offended: tuple[str, ...] = ()
+    least_lives: dict[int, int] = {}
     admitted = True
     for change, state in zip(batch.changes, states, strict=False):
         if change.kind not in _KINDS:
@@ -165,6 +166,7 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
             continue
         if counters and type(counters[-1]) is Seed and change.kind.endswith("-log"):
             state = counters[-1].choose_state(state, batch.now)
+            least_lives[len(counters)] = counters[-1].find_time_to_live(batch.now)
         counters.append(counter := _KINDS[change.kind](change, state, batch.now))
         if counter.refuses() and change.action not in ("settle", "unban"):
             admitted = admitted and change.dry_run
@@ -174,7 +176,7 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
                 offended += (change.rule,)
 
     writes = []
-    for key, counter in zip(batch.keys, counters, strict=False):
+    for number, counter in enumerate(counters):
         change = counter.change
         if change.action == "spend":
             # A dry run that refuses holds back only its own rule's charges.
@@ -188,7 +190,9 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
             has_changed = counter.has_changed  # Only strikes can have, by the ban before them.
         if has_changed:
             state, time_to_live = counter.stored()
-            writes.append((key, state, time_to_live))
+            if least_lives and not is_mark(state):
+                time_to_live = max(time_to_live, least_lives.get(number, 0))
+            writes.append((batch.keys[number], state, time_to_live))
     return Outcome(admitted, writes, batch, states, refusing, None, counters)
 
 

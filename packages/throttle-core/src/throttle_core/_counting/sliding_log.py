@@ -12,7 +12,7 @@ from bisect import bisect_left, bisect_right
 from struct import Struct, pack, unpack_from
 
 from .batch import Change
-from .counter import HEAD, MAX_COUNT, Admitted, Counter, Stored, emptied, expiry_of
+from .counter import HEAD, MAX_COUNT, Admitted, Counter, Stored, emptied
 from .sliding_window import read_window
 
 _TAG = 0xF6
@@ -133,9 +133,15 @@ class Seed:
     def __init__(self, change: Change, state: bytes | None) -> None:
         self.change, self._state = change, state
 
+    def find_time_to_live(self, now: int) -> int:
+        """The log is kept as long as the window, or it would start from that a second time."""
+        period = self.change.period
+        start, *_, used = read_window(self._state, period, now)
+        return min(start + 2 * period - now, 2 * period) if used else 0
+
     def choose_state(self, state: bytes | None, now: int) -> bytes | None:
-        """The log's own state if it is live, and otherwise the window's units as a log."""
-        if not self._state or (_numbers_in(state) and state and expiry_of(state) > now):
+        """The log's own state if it has one, and otherwise the window's units as a log."""
+        if not self._state or _numbers_in(state):
             return state
         period = self.change.period
         start, current, _, used = read_window(self._state, period, now)

@@ -35,11 +35,12 @@ for i = 1, #KEYS do
     return redis.error_reply('ERR unknown kind of change')
   end
 
+  local least_life
   if seed ~= '' and algorithm == LOG then
     local function choose_state()
       SEED_FILE
     end
-    state = choose_state()
+    state, least_life = choose_state()
   end
   seed = action == SEED and state or ''
   local refuses, used, new_state, ttl, queues
@@ -61,6 +62,7 @@ for i = 1, #KEYS do
   elseif amount ~= 0 then
     used, new_state, ttl, queues =
       count(algorithm, state, action == SETTLE, period, limit, capacity, amount, window, extra)
+    ttl = ttl and max(ttl, least_life or 0)
     refuses = action ~= SETTLE and used + amount > capacity and not queues
   end
   if refuses then

@@ -1,13 +1,15 @@
--- The Lua implementation of a seed. It returns the state that the log starts from.
+-- The Lua implementation of a seed. It returns the state that the log starts from, and the least
+-- time for which to keep the log.
 local TAG, WINDOW_TAG, STEPS = 0xF6, 0xC1, 16
-local is_live = #state > 9 and #state % 16 == 9 and state:byte() == TAG
-  and struct.unpack('>xi8', state) > now
-if is_live or not (#seed == 11 or #seed == 25) or seed:byte() ~= WINDOW_TAG then return state end
+if not (#seed == 11 or #seed == 25) or seed:byte() ~= WINDOW_TAG then return state end
 local expiry, current, previous = struct.unpack(#seed == 11 and '>xi8BB' or '>xi8i8i8', seed)
 if now >= expiry then return state end
 local start = expiry - 2 * period
 if now >= start + period then start, current, previous = start + period, 0, current end
 local faded = multiply_divide(previous, period - max(now - start, 1), period)
+if faded + current == 0 then return state end
+local life = min(start + 2 * period - now, 2 * period)
+if #state > 9 and #state % 16 == 9 and state:byte() == TAG then return state, life end
 local times, shares = {}, {}
 for _, part in ipairs({ { faded, now - period, start }, { current, start, now } }) do
   local units, first, last = unpack(part)
@@ -20,7 +22,6 @@ for _, part in ipairs({ { faded, now - period, start }, { current, start, now } 
     end
   end
 end
-if #times == 0 then return state end
 local pieces = { struct.pack('>Bi8', TAG, times[#times] + period) }
 for n, time in ipairs(times) do pieces[n + 1] = struct.pack('>i8i8', time, shares[time]) end
-return table.concat(pieces)
+return table.concat(pieces), life
