@@ -4,7 +4,9 @@ import io
 import sys
 from wsgiref.util import FileWrapper
 
+import flask
 import pytest
+from werkzeug.test import create_environ
 
 from throttle_core import ConfigError, Limiter, Rule
 from throttle_wsgi import ThrottleMiddleware
@@ -129,3 +131,12 @@ def test_mistakes_in_wrapping():
         ThrottleMiddleware(answering([]), Limiter(limit="1/s"), period=5)
     with pytest.raises(ConfigError, match='keywords like limit="100/minute"'):
         ThrottleMiddleware(answering([]), "1/s")
+
+
+def test_flask_run_cannot_serve_the_app_inside_without_its_limit(monkeypatch):
+    monkeypatch.setenv("FLASK_RUN_FROM_CLI", "true")
+    inner = flask.Flask(__name__)
+    inner.testing = True
+    assert call(ThrottleMiddleware(inner, limit="9/s"), **create_environ())[1][0][0][:3] == "404"
+    with pytest.raises(ConfigError, match="nothing is limited"):
+        inner.test_client().get("/")

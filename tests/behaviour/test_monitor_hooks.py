@@ -1,7 +1,6 @@
 """What the core gives a monitor: the hook, and shared values."""
 
 import asyncio
-import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,11 +72,11 @@ class TestTheHook:
 
     @pytest.mark.parametrize(
         ("name", "package"),
-        [("top", "throttle-monitor"), ("prometheus", "throttle-monitor[prometheus]")],
+        [("top", "monitor"), ("prometheus", "prometheus")],
     )
     def test_without_the_package_it_says_what_to_install(self, monkeypatch, name, package):
         monkeypatch.setattr("importlib.metadata.entry_points", lambda group: [])
-        with pytest.raises(ConfigError, match=re.escape(f"install {package}") + "$"):
+        with pytest.raises(ConfigError, match=f'its "{package}" extra$'):
             Limiter(monitor=name)
 
 

@@ -116,7 +116,7 @@ def test_a_wrong_table_name_is_a_config_error(table):
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql", "postgresql+asyncpg"])
 def test_the_core_names_the_package_when_it_is_missing(monkeypatch, scheme):
     monkeypatch.setattr("importlib.metadata.entry_points", lambda group: [])
-    with pytest.raises(ConfigError, match="install throttle-postgres"):
+    with pytest.raises(ConfigError, match='its "postgres" extra'):
         Limiter(store=f"{scheme}://db")
 
 

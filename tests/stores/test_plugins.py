@@ -99,7 +99,7 @@ def test_wrap_picks_the_adapter():
     assert isinstance(wrap(flask.Flask(__name__), limit="1/s"), throttle_wsgi.ThrottleMiddleware)
     for app in (fastapi.FastAPI(), takes_anything):
         assert isinstance(wrap(app, limiter), throttle_asgi.ThrottleMiddleware)
-    with pytest.raises(ConfigError, match="install throttle-wsgi for a WSGI app"):
+    with pytest.raises(ConfigError, match="brings the WSGI and ASGI adapters"):
         wrap("app:app", limiter)
 
 

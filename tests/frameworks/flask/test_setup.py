@@ -5,6 +5,7 @@ import tracemalloc
 from contextlib import suppress
 
 import flask
+import flask.views
 import pytest
 from flask.views import View
 from werkzeug.datastructures import Headers
@@ -246,3 +247,18 @@ def test_the_private_parts_of_flask_are_where_they_were():
     assert headers["a"] == "b"
     assert _internals.is_made_by_as_view(View.as_view("any"))
     assert not _internals.is_made_by_as_view(make_app)
+
+
+def test_a_factory_may_give_a_class_a_new_limit_of_the_same_name():
+    class Login(flask.views.MethodView):
+        def get(self):
+            return "", 401
+
+    def count_admitted(rate):
+        app = flask.Flask(__name__)
+        Throttle(app)
+        limit(rate, name="login", count_if=lambda status: status == 401)(Login)
+        app.add_url_rule("/", view_func=Login.as_view("login"))
+        return lambda: [app.test_client().get("/").status_code for _ in range(5)].count(401)
+
+    assert [count() for count in [count_admitted("2/hour"), count_admitted("4/hour")]] == [2, 4]

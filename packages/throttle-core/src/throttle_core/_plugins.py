@@ -16,16 +16,14 @@ hookimpl = pluggy.HookimplMarker("throttle")
 _hookspec = pluggy.HookspecMarker("throttle")
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
-_OUR_PACKAGES = {
-    r"(redis|valkey)s?(\+cluster|\+sentinel)?|unix": "throttle-redis",
-    r"postgres(ql)?(\+\w+)?": "throttle-postgres",
-    r"sqlite": "throttle-sqlite",
+_OUR_STORES = {
+    r"(redis|valkey)s?(\+cluster|\+sentinel)?|unix": "redis",
+    r"postgres(ql)?(\+\w+)?": "postgres",
+    r"sqlite": "sqlite",
 }
-_OUR_MONITORS = {
-    "top": "throttle-monitor",
-    "prometheus": "throttle-monitor[prometheus]",
-    "opentelemetry": "throttle-monitor[opentelemetry]",
-}
+_OUR_MONITORS = {"top": "monitor", "prometheus": "prometheus", "opentelemetry": "opentelemetry"}
+# Never by its bare name, which is a stranger's on PyPI.
+_ADD_EXTRA = 'reinstall throttle from its clone or git URL, with its "{}" extra'
 _STORE_FORMS = (
     'a URL like "memory://", "sqlite:///limits.db", "postgresql://user@db/app" or '
     '"redis://localhost:6379/0"'
@@ -71,12 +69,12 @@ def open_store(option: object) -> Store:
                 'store="memory://" takes no path or options: pass MemoryStore(max_keys=...)'
             )
         return MemoryStore()
-    ours = [name for schemes, name in _OUR_PACKAGES.items() if re.fullmatch(schemes, scheme)]
+    ours = [name for schemes, name in _OUR_STORES.items() if re.fullmatch(schemes, scheme)]
     store = ask_plugins(
         "throttle_open_store",
         {"url": f"{scheme}://{rest}"},
         wanted=f'store="{scheme}://..."',
-        fix=f"install {ours[0]}" if ours else f"install its plugin, or use {_STORE_FORMS}",
+        fix=_ADD_EXTRA.format(ours[0]) if ours else f"install its plugin, or use {_STORE_FORMS}",
     )
     return _checked(store, f"the plugin for {scheme}://")
 
@@ -102,11 +100,10 @@ def open_monitors(option: object, limiter: object) -> list[Callable[[Any], objec
         raise bad_option("monitor", option, 'use names like "top"; a function goes in on_decision=')
     monitors = []
     for name in dict.fromkeys(name.strip().lower() for name in given):
-        fix = _OUR_MONITORS.get(name) or f"its plugin, or {suggest(name, _OUR_MONITORS)}"
+        fix = f"install its plugin, or {suggest(name, _OUR_MONITORS)}"
+        fix = _ADD_EXTRA.format(_OUR_MONITORS[name]) if name in _OUR_MONITORS else fix
         arguments, wanted = {"name": name, "limiter": limiter}, f"monitor={name!r}"
-        monitor = ask_plugins(
-            "throttle_open_monitor", arguments, wanted=wanted, fix=f"install {fix}"
-        )
+        monitor = ask_plugins("throttle_open_monitor", arguments, wanted=wanted, fix=fix)
         monitors.append(callback(f"the plugin for {wanted}", monitor, "decision"))
     return monitors
 

@@ -52,7 +52,7 @@ def wrap(app: object, limiter: Limiter | None = None, **options: Unpack[LimiterO
         "throttle_wrap_app",
         {"app": app, "limiter": make_limiter(limiter, options, app)},
         wanted=kind,
-        fix="install throttle-wsgi for a WSGI app, or throttle-asgi for an ASGI one",
+        fix="install throttle from its clone or git URL, which brings the WSGI and ASGI adapters",
     )
 
 

@@ -43,7 +43,7 @@ class _BlueprintLimits:
         self._common += self._for_next_app  # No other app came, so they were for this one.
         self._for_next_app = []
         own = self._by_app.get(app, [])
-        kept = [each for each in self._common if not any(_replaces(new, each) for new in own)]
+        kept = [each for each in self._common if not any(new.replaces(each) for new in own)]
         if any(each.unnamed for each in kept) and any(each.unnamed for each in own):
             self._get_site(app).warn(
                 f"The blueprint {self._blueprint.name!r} has a new limit for this app, and keeps "
@@ -76,9 +76,3 @@ def place_limits(app: Flask, blueprint: Blueprint, name: str) -> Iterator[Placed
     for limit in vars(blueprint)[_ATTRIBUTE].find_for(app) if _ATTRIBUTE in vars(blueprint) else ():
         yield PlacedLimit(limit, name, blueprint, first)
         first += limit.unnamed
-
-
-def _replaces(new: ViewLimit, old: ViewLimit) -> bool:
-    names = {rule.name for rule in new.templates}
-    has_its_names = not (new.unnamed or old.unnamed) and all(r.name in names for r in old.templates)
-    return has_its_names or new.arguments == old.arguments

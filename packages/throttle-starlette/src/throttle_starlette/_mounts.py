@@ -11,7 +11,8 @@ def add_mount_limit(mount: object, limit: ViewLimit) -> None:
     """Mark a mount with a limit. An app factory that passes equal arguments again adds none."""
     earlier = get_mount_limits(mount)
     if not any(limit.arguments == each.arguments for each in earlier):
-        setattr(mount, _LIMITS, [limit, *earlier])
+        kept = [each for each in earlier if not (each.is_in_use and limit.replaces(each))]
+        setattr(mount, _LIMITS, [limit, *kept])
 
 
 def get_mount_limits(mount: object) -> Sequence[ViewLimit]:
@@ -23,5 +24,6 @@ def place_mount_limits(limits: Sequence[ViewLimit], route_name: str) -> Iterator
     """Yield the limits of all the mounts above a route, named and numbered for that route."""
     first = 1
     for limit in limits:
+        limit.is_in_use = True
         yield PlacedLimit(limit, f"mount:{route_name}", route_name, first)
         first += limit.unnamed

@@ -1,4 +1,4 @@
-"""Helpers for tests. `StoreConformance` needs the extra: install `throttle-core[testing]`."""
+"""Helpers for tests. `StoreConformance` needs the extra "testing"."""
 
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,6 @@ else:
         try:
             from ._conformance import StoreConformance
         except ModuleNotFoundError as error:
-            message = f"StoreConformance needs {error.name}: install throttle-core[testing]"
+            message = f'StoreConformance needs {error.name}: add throttle\'s "testing" extra'
             raise ImportError(message) from error
         return StoreConformance

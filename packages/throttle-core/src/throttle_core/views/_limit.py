@@ -58,9 +58,10 @@ class ViewLimit:
         keeps_per_view: Whether it adds to `per_view` instead of replacing it.
         arguments: What `limit(...)` was given. A function in it equals only itself.
         stands_alone: Whether it needs a store call of its own, even beside another limit.
+        is_in_use: Whether an app has taken it from its class or mount.
     """
 
-    stands_alone = False
+    stands_alone = is_in_use = False
 
     def __init__(self, rates_or_rules: Sequence[Rates], options: Mapping[str, Any]) -> None:
         """Check the positional arguments and the keywords of `limit(...)`.
@@ -97,6 +98,16 @@ class ViewLimit:
                 for rule in self.templates
             )
         return self._named[name, first]
+
+    def replaces(self, earlier: "ViewLimit") -> bool:
+        """Whether it takes the place of a limit that an app factory put on the same thing before.
+
+        It does if both have equal arguments, or if it has all of the other's `name=`s.
+        """
+        names = {rule.name for rule in self.templates}
+        has_names = not (self.unnamed or earlier.unnamed)
+        has_its_names = has_names and all(rule.name in names for rule in earlier.templates)
+        return has_its_names or self.arguments == earlier.arguments
 
 
 def _as_one(rates: list[Any]) -> Limit:
@@ -227,15 +238,21 @@ def decorate_class(cls: Any, limit: ViewLimit, decorator: Callable[[View], View]
         raise ConfigError(
             f"{cls.__name__} is not a view class: put the limit on one of its methods"
         )
-    if any(limit.arguments == earlier.arguments for earlier in vars(cls).get(_ON_CLASS, ())):
+    earlier = vars(cls).get(_ON_CLASS, ())
+    if any(limit.arguments == each.arguments for each in earlier):
         return
     original = inspect.getattr_static(cls, "as_view")
 
     def as_view(subclass: type, /, *args: Any, **kwargs: Any) -> View:
-        return decorator(original.__get__(None, subclass)(*args, **kwargs))
+        view, limit.is_in_use = original.__get__(None, subclass)(*args, **kwargs), True
+        return decorator(view) if limit in getattr(cls, _ON_CLASS) else view
 
     cls.as_view = classmethod(as_view)
-    setattr(cls, _ON_CLASS, [limit, *vars(cls).get(_ON_CLASS, ())])
+    setattr(
+        cls,
+        _ON_CLASS,
+        [limit, *(each for each in earlier if not (each.is_in_use and limit.replaces(each)))],
+    )
 
 
 def limits_on(view: object, owner: object = None, method: str = "") -> list[PlacedLimit]:
@@ -260,7 +277,7 @@ def find_limit_left_out(view: object) -> PlacedLimit | None:
         return placed
     cls = getattr(view, "view_class", None) or getattr(view, "cls", None)
     present = [each.limit for each in limits_on(view)]
-    absent = [limit for limit in getattr(cls, _ON_CLASS, ()) if limit not in present]
+    absent = [each for each in getattr(cls, _ON_CLASS, ()) if not any(map(each.replaces, present))]
     return PlacedLimit.on(cls, absent[0]) if absent else None
 
 
