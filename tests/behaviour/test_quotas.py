@@ -1,13 +1,13 @@
 """A decision's quotas: what is used, which rate refused, and whose counter it is."""
 
-import re
-
 import dataclasses
+import re
 
 import pytest
 
-from throttle_core import Quota, (
+from throttle_core import (
     Limiter,
+    Quota,
     RequestInfo,
     Rule,
     header,
