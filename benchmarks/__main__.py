@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import platform
+import time
 from contextlib import ExitStack
 from functools import cache
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from . import (
     at_once,
     chart,
     growth,
+    host,
     outage,
     outbound,
     profile,
@@ -27,6 +29,7 @@ from .cases import Case, open_cases
 
 PACKAGES = """flask starlette fastapi django djangorestframework redis
 flask-limiter limits slowapi throttled-py asgi-ratelimit django-ratelimit"""
+ON_ALL_CORES = ("host", "at-once", "stores", "outbound")
 
 
 def main() -> None:
@@ -38,19 +41,25 @@ def main() -> None:
         return {name: case for name, case in cases.items() if options.case in name}
 
     def time_and_chart() -> None:
-        added = added_time.run(chosen_cases())
+        with host.become_a_server():
+            added = added_time.run(chosen_cases())
         if options.chart:
             chart.draw(added, options.chart)
 
+    def count_work() -> None:
+        with host.become_a_server():
+            profile.run(chosen_cases())
+
     parts = {
         "time": time_and_chart,
-        "profile": lambda: profile.run(chosen_cases()),
+        "profile": count_work,
+        "host": host.run,
         "servers": lambda: servers.run(other_core=cores[0]),
         "growth": growth.run,
         "algorithms": lambda: algorithms.run(options.traffic),
-        "at-once": lambda: at_once.run(cores),
-        "stores": lambda: stores.run(cores),
-        "outbound": lambda: outbound.run(cores),
+        "at-once": at_once.run,
+        "stores": stores.run,
+        "outbound": outbound.run,
         "outage": outage.run,
         "replay": replaying.run,
         "accuracy": lambda: accuracy.run(options.log or ["examples/access.log"]),
@@ -65,13 +74,16 @@ def main() -> None:
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part is named {min(unknown)}")
 
-    os.sched_setaffinity(0, cores[-1:])  # Redis and the servers inherit it.
     logging.getLogger("throttle").setLevel(logging.ERROR)
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES.split())
     print(f"Python {platform.python_version()}, {versions}")
     with ExitStack() as servers_of_cases:
         for name in options.parts or parts:
+            # Redis and the servers inherit this.
+            os.sched_setaffinity(0, cores if name in ON_ALL_CORES else cores[-1:])
+            started = time.monotonic()
             parts[name]()
+            print(f"\nThe part {name} took {time.monotonic() - started:.0f} s.")
 
 
 main()

@@ -26,7 +26,7 @@ def exact_log(limit: int) -> Algorithm:
 
 
 def ours(limit: int, algorithm: str) -> Algorithm:
-    limiter = Limiter(limit=f"{limit}/minute", algorithm=algorithm)
+    limiter = Limiter(limit=f"{limit}/minute", algorithm=algorithm, store="memory://")
     return lambda client, now: limiter.hit("default", client, now=now / 1000).allowed
 
 

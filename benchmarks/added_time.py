@@ -11,7 +11,7 @@ from .candidates import let_threads_end
 from .cases import Case
 from .tables import print_table
 
-ROUNDS, REQUESTS = 31, 640
+ROUNDS, REQUESTS = 21, 320
 
 
 def run(cases: dict[str, Case]) -> dict[str, dict[str, float]]:

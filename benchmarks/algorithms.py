@@ -47,7 +47,7 @@ def _bytes(redis: RedisServer, algorithm: str, requests: int) -> tuple[float, fl
     in_redis = redis.admin.info("memory")["used_memory"] - before
     shared.close()
 
-    local = Limiter(limit="100/day", algorithm=algorithm)
+    local = Limiter(limit="100/day", algorithm=algorithm, store="memory://")
     visit(local)  # To fill the caches that do not grow with the clients.
     local.clear()
     tracemalloc.start()
@@ -64,7 +64,7 @@ def _draw(path: Path) -> None:
     axes = figure.subplots()
     labels = []
     for row, name in enumerate(NAMES):
-        limiter = Limiter(limit="10/minute", algorithm=name)
+        limiter = Limiter(limit="10/minute", algorithm=name, store="memory://")
         passed = [time for time in TRAFFIC if limiter.hit("default", "a", now=START + time)]
         refused = sorted(set(TRAFFIC) - set(passed))
         axes.vlines(passed, row - 0.32, row + 0.32, colors="#0b7285", label="allowed")

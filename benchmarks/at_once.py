@@ -1,6 +1,5 @@
-"""Places under a crowd, a killed worker, and jobs that pace themselves: all on real servers."""
+"""Slots under a crowd, a killed worker, and jobs that pace themselves: all on real servers."""
 
-import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -15,16 +14,7 @@ from .tables import print_table
 _REQUESTS, _JOBS, _SECONDS = 10_000, 8, 20
 
 
-def run(cores: list[int]) -> None:
-    pinned = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores)
-    try:
-        _report()
-    finally:
-        os.sched_setaffinity(0, pinned)
-
-
-def _report() -> None:
+def run() -> None:
     print_table(
         ["App", "Server", "Requests", "Most at once", "Left held"], map(_crowd, crowds.SERVERS)
     )

@@ -7,6 +7,25 @@ from time import perf_counter
 from typing import Any
 
 PROXY = "10.0.0.1"
+BROWSER_HEADERS = {
+    "Host": "localhost",
+    "Connection": "keep-alive",
+    "Sec-CH-UA": '"Chromium";v="140", "Not=A?Brand";v="24", "Google Chrome";v="140"',
+    "Sec-CH-UA-Mobile": "?0",
+    "Sec-CH-UA-Platform": '"Linux"',
+    "Upgrade-Insecure-Requests": "1",
+    "User-Agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) "
+    "Chrome/140.0.0.0 Safari/537.36",
+    "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,image/webp,*/*;q=0.8",
+    "Sec-Fetch-Site": "same-origin",
+    "Sec-Fetch-Mode": "navigate",
+    "Sec-Fetch-User": "?1",
+    "Sec-Fetch-Dest": "document",
+    "Referer": "http://localhost/",
+    "Accept-Encoding": "gzip, deflate, br, zstd",
+    "Accept-Language": "en-US,en;q=0.9",
+    "Cookie": "theme=dark; consent=necessary",
+}
 
 Timer = Callable[[], float]
 
@@ -40,8 +59,7 @@ def call_wsgi(
         "QUERY_STRING": "",
         "SERVER_NAME": "localhost",
         "SERVER_PORT": "80",
-        "HTTP_HOST": "localhost",
-        "HTTP_ACCEPT": "*/*",
+        **{f"HTTP_{k.upper().replace('-', '_')}": v for k, v in BROWSER_HEADERS.items()},
         "wsgi.url_scheme": "http",
         "wsgi.input": io.BytesIO(),
     }
@@ -83,7 +101,7 @@ async def call_asgi(
         "path": "/",
         "root_path": "",
         "query_string": b"",
-        "headers": [(b"host", b"localhost"), (b"accept", b"*/*")],
+        "headers": [(k.lower().encode(), v.encode()) for k, v in BROWSER_HEADERS.items()],
     }
 
     def peer(client: str) -> dict[str, Any]:

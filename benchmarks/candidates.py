@@ -24,6 +24,7 @@ import throttle_wsgi
 ONE_RATE = "1000000/minute"
 THREE_RATES = "1000000/second; 1000000/minute; 1000000/hour"
 MEMORY = "memory://"
+LIKE_THE_PEERS = {"store": MEMORY, "algorithm": "sliding-window"}
 # Their names for each of our algorithms. Their nearest to a calendar is a fixed window.
 IN_FLASK_LIMITER = {
     "sliding-window": "sliding-window-counter",
@@ -52,7 +53,9 @@ def bare_flask(decorator: Callable[[Any], Any] = lambda view: view) -> flask.Fla
     return app
 
 
-def throttle_flask(store: str = MEMORY, rates: str = ONE_RATE, **options: Any) -> flask.Flask:
+def throttle_flask(
+    store: str | None = MEMORY, rates: str = ONE_RATE, **options: Any
+) -> flask.Flask:
     app = bare_flask()
     app.wsgi_app = throttle_wsgi.ThrottleMiddleware(
         app.wsgi_app, limit=rates, store=store, **options
@@ -117,7 +120,7 @@ def bare_starlette() -> Starlette:
     return Starlette(routes=[Route("/", home)])
 
 
-def throttle_starlette(store: str = MEMORY) -> Any:
+def throttle_starlette(store: str | None = MEMORY) -> Any:
     return throttle_asgi.ThrottleMiddleware(bare_starlette(), limit=ONE_RATE, store=store)
 
 

@@ -30,7 +30,9 @@ class Case:
     loop: asyncio.Runner | None = None
     """For ASGI apps."""
     tasks: int = 1
-    django_settings: dict[str, Any] = field(default_factory=dict)
+    django_settings: dict[str, Any] = field(
+        default_factory=lambda: {"THROTTLE": apps.LIKE_THE_PEERS}
+    )
 
     def __post_init__(self) -> None:
         self.apps.setdefault("bare", apps.bare_starlette() if self.loop else apps.bare_flask())
@@ -51,6 +53,7 @@ def open_cases() -> Iterator[dict[str, Case]]:
         yield {
             **_site_cases(redis.url, f"sqlite:///{folder}/limits.db", loop),
             **_view_cases(loop),
+            **_default_cases(loop),
             **_realistic_cases(redis, loop),
             **_feature_cases(redis.url),
         }
@@ -81,7 +84,7 @@ def _site_cases(redis: str, sqlite: str, loop: asyncio.Runner) -> dict[str, Case
     asgi = partial(Case, loop=loop)
     return {
         "WSGI, memory": Case(_flask_apps(apps.MEMORY)),
-        "WSGI, memory, 20,000 behind a proxy": behind_a_proxy(_MANY),
+        "WSGI, memory, new clients behind a proxy": behind_a_proxy(_MANY),
         "WSGI, memory, the same with IPv6": behind_a_proxy(ipv6_addresses(20_000)),
         "WSGI, memory, a `key` function": Case({"throttle": apps.throttle_flask(key=_ip)}),
         "ASGI, memory": asgi(starlette_apps(apps.MEMORY) | fixed_window),
@@ -95,17 +98,38 @@ def _site_cases(redis: str, sqlite: str, loop: asyncio.Runner) -> dict[str, Case
 
 
 def _view_cases(loop: asyncio.Runner) -> dict[str, Case]:
-    asgi = partial(Case, loop=loop)
+    asgi, options = partial(Case, loop=loop), apps.LIKE_THE_PEERS
     return {
-        "A view's limit, Flask": Case(views.flask_apps()),
-        "A view's limit with a `key` function, Flask": Case(views.flask_apps(_ip)),
-        "A view's limit, FastAPI": asgi(views.fastapi_apps()),
-        "A view's limit in `Depends`, FastAPI": asgi(views.fastapi_apps(as_dependency=True)),
+        "A view's limit, Flask": Case(views.flask_apps(**options)),
+        "A view's limit with a `key` function, Flask": Case(views.flask_apps(_ip, **options)),
+        "A view's limit, FastAPI": asgi(views.fastapi_apps(**options)),
+        "A view's limit in `Depends`, FastAPI": asgi(
+            views.fastapi_apps(as_dependency=True, **options)
+        ),
         "A view's limit, Django": Case(views.django_apps()),
         "A view's limit, DRF": Case(views.drf_apps()),
         "A view with no limit, Flask": Case(views.unlimited_flask_route(), limited=False),
         "A view with no limit, FastAPI": asgi(views.unlimited_fastapi_route(), limited=False),
         "A view with no limit, Django": Case(views.unlimited_django_route(), limited=False),
+    }
+
+
+def _default_cases(loop: asyncio.Runner) -> dict[str, Case]:
+    """With no option: the store that a server's workers share, and the sliding log on a view."""
+
+    def log_and_counter(clients: Sequence[str]) -> Case:
+        log = apps.throttle_flask(algorithm="sliding-log")
+        return Case({"throttle": apps.throttle_flask(), "with the sliding log": log}, clients)
+
+    site = _flask_apps(apps.MEMORY) | {"throttle": apps.throttle_flask(store=None)}
+    return {
+        "Defaults, WSGI": Case(site),
+        "Defaults, a view's limit, Flask": Case(views.flask_apps()),
+        "Defaults, a view's limit, FastAPI": Case(views.fastapi_apps(), loop=loop),
+        "Defaults, a view's limit, Django": Case(views.django_apps(), django_settings={}),
+        "Defaults, a view's limit, DRF": Case(views.drf_apps(), django_settings={}),
+        "Counter and log, new clients": log_and_counter(_MANY),
+        "Counter and log, 100 clients": log_and_counter(_FEW[:100]),
     }
 
 
@@ -115,12 +139,13 @@ def _realistic_cases(redis: RedisServer, loop: asyncio.Runner) -> dict[str, Case
         return process_time() + used["used_cpu_user"] + used["used_cpu_sys"]
 
     case = partial(Case, clients=_MANY, proxied=True, timer=cpu_time_of_both)
-    django = partial(case, django_settings=realistic.django_settings(redis.url))
+    options = apps.LIKE_THE_PEERS | {"store": redis.url}
+    django = partial(case, django_settings=realistic.django_settings(**options))
     return {
-        "Realistic, Flask": case(realistic.flask_apps(redis.url)),
-        "Realistic, FastAPI": case(realistic.fastapi_apps(redis.url), loop=loop),
+        "Realistic, Flask": case(realistic.flask_apps(redis.url, **options)),
+        "Realistic, FastAPI": case(realistic.fastapi_apps(redis.url, **options), loop=loop),
         "Realistic, FastAPI, 64 tasks": case(
-            realistic.fastapi_apps(redis.url), loop=loop, tasks=64
+            realistic.fastapi_apps(redis.url, **options), loop=loop, tasks=64
         ),
         "Realistic, Django": django(realistic.django_apps()),
         "Realistic, DRF": django(realistic.drf_apps()),
@@ -141,9 +166,7 @@ def _feature_cases(redis: str) -> dict[str, Case]:
         "Controls, memory": controlled(apps.MEMORY),
         "Controls, Redis": controlled(redis),
         "A monitored view's limit, Flask": Case(views.monitored_flask_apps()),
-        "A monitored view's limit, Flask, 20,000 clients": Case(
-            views.monitored_flask_apps(), _MANY
-        ),
+        "A monitored view's limit, Flask, new clients": Case(views.monitored_flask_apps(), _MANY),
     }
 
 

@@ -94,7 +94,10 @@ def _bytes_in_redis() -> list[str]:
 
 def _decision_times() -> list[list[str]]:
     def by_path(rules: int) -> Limiter:
-        return Limiter(rules=[Rule(apps.ONE_RATE, path=f"/v1/r{n}/{{id}}") for n in range(rules)])
+        return Limiter(
+            rules=[Rule(apps.ONE_RATE, path=f"/v1/r{n}/{{id}}") for n in range(rules)],
+            store=apps.MEMORY,
+        )
 
     def on_paths(rules: int) -> list[RequestInfo]:
         """Every path is new, so that no cache hides the search."""
@@ -107,8 +110,8 @@ def _decision_times() -> list[list[str]]:
     )
     rules = _ratio(lambda: _decide(*hundred), lambda: _decide(*one))
     clients = _ratio(
-        lambda: _decide(Limiter(limit=apps.ONE_RATE), new),
-        lambda: _decide(Limiter(limit=apps.ONE_RATE), hot),
+        lambda: _decide(Limiter(limit=apps.ONE_RATE, store=apps.MEMORY), new),
+        lambda: _decide(Limiter(limit=apps.ONE_RATE, store=apps.MEMORY), hot),
     )
     return [
         ["100 rules by path against 1", f"{rules:.2f}x", ""],
@@ -157,7 +160,7 @@ def _longest_pauses() -> list[list[str]]:
 
     gc.collect()
     gc.freeze()  # A full collection of the benchmark's own objects is no pause of the store's.
-    limiter, clients = Limiter(limit="100/hour"), addresses(400_000)
+    limiter, clients = Limiter(limit="100/hour", store=apps.MEMORY), addresses(400_000)
     rows = [
         ["Longest decision as the memory store fills and overflows", longest(clients, 0)],
         ["The same, as all its keys expire", longest(clients[:1000], 7201)],

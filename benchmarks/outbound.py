@@ -1,6 +1,5 @@
 """How much of a vendor's rate waiting workers use, and what the vendor sees of them."""
 
-import os
 import time
 from concurrent.futures import Executor, ProcessPoolExecutor
 from multiprocessing import get_context
@@ -29,17 +28,12 @@ _PACERS: list[tuple[str, dict[str, Any]]] = [
 ]
 
 
-def run(cores: list[int]) -> None:
-    pinned = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores)
-    try:
-        with ProcessPoolExecutor(len(_LIBRARIES), get_context("spawn")) as processes:
-            print_table(
-                _COLUMNS,
-                (_measure(processes, rates, options) for rates, options in _PACERS),
-            )
-    finally:
-        os.sched_setaffinity(0, pinned)
+def run() -> None:
+    with ProcessPoolExecutor(len(_LIBRARIES), get_context("spawn")) as processes:
+        print_table(
+            _COLUMNS,
+            (_measure(processes, rates, options) for rates, options in _PACERS),
+        )
 
 
 def _measure(processes: Executor, rates: str, options: dict[str, Any]) -> list[str]:

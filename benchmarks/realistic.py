@@ -1,4 +1,7 @@
-"""What real apps have: a site limit and a view limit by user, behind a proxy, on Redis."""
+"""What real apps have: a site limit and a view limit by user, behind a proxy.
+
+The peers count in Redis. `options` are throttle's.
+"""
 
 from typing import Any
 
@@ -23,9 +26,9 @@ def _user(request: Any) -> str:
     return request.headers["x-user"]
 
 
-def flask_apps(redis: str) -> dict[str, Any]:
+def flask_apps(redis: str, **options: Any) -> dict[str, Any]:
     ours = bare_flask(throttle_flask.limit(ONE_RATE, key=_user))
-    throttle_flask.Throttle(ours, limit=ONE_RATE, store=redis)
+    throttle_flask.Throttle(ours, limit=ONE_RATE, **options)
     limiter = flask_limiter.Limiter(
         flask_limiter.util.get_remote_address,
         application_limits=[ONE_RATE],
@@ -38,9 +41,9 @@ def flask_apps(redis: str) -> dict[str, Any]:
     return {"throttle": ours, "Flask-Limiter": theirs}
 
 
-def fastapi_apps(redis: str) -> dict[str, Any]:
+def fastapi_apps(redis: str, **options: Any) -> dict[str, Any]:
     ours = fastapi_app(throttle_fastapi.limit(ONE_RATE, key=_user))
-    throttle_fastapi.Throttle(ours, limit=ONE_RATE, store=redis)
+    throttle_fastapi.Throttle(ours, limit=ONE_RATE, **options)
     limiter = slowapi.Limiter(
         lambda request: request.headers["x-forwarded-for"], storage_uri=redis, **_PEER_OPTIONS
     )
@@ -51,8 +54,8 @@ def fastapi_apps(redis: str) -> dict[str, Any]:
     return {"bare": fastapi_app(), "throttle": ours, "slowapi": theirs}
 
 
-def django_settings(redis: str) -> dict[str, Any]:
-    return {"THROTTLE": {"limit": ONE_RATE, "store": redis}, "RATELIMIT_USE_CACHE": "redis"}
+def django_settings(**options: Any) -> dict[str, Any]:
+    return {"THROTTLE": {"limit": ONE_RATE, **options}, "RATELIMIT_USE_CACHE": "redis"}
 
 
 def django_apps() -> dict[str, Any]:

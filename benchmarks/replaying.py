@@ -19,7 +19,7 @@ _TIME = re.compile(r"\[\S+")
 def run() -> None:
     print_table(
         ["Replay", "Clients", "Lines a second", "Peak memory"],
-        [_replay(300_000), _replay(3_000_000), _replay(100_000, padding=8000)],
+        [_replay(100_000), _replay(1_000_000), _replay(50_000, padding=8000)],
     )
 
 

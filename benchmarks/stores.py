@@ -31,23 +31,18 @@ _SPAWN = multiprocessing.get_context("spawn")
 Decide = Callable[[], bool]
 
 
-def run(cores: list[int]) -> None:
-    pinned = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores)
-    try:
-        with PostgresServer("fsync=on") as postgres:
-            [(release,)] = postgres.sql("SHOW server_version")
-            others = ", ".join(f"{name} {version(name)}" for name in ("psycopg", "pyrate-limiter"))
-            print(f"\nPostgreSQL {release}, {others}")
-            _compare_stores(postgres.url)
-            # Django is set up only once in a process, and other parts set it up differently.
-            with Proxy(postgres.port, _DISTANCE) as proxy, ProcessPoolExecutor(1, _SPAWN) as pool:
-                far = postgres.url.replace(str(postgres.port), str(proxy.port))
-                rows = pool.submit(_compare_limiters, postgres.url, far).result()
-            columns = ["Time for a decision", "On the same host", "With `synchronous_commit` off"]
-            print_table([*columns, "2 ms away"], rows)
-    finally:
-        os.sched_setaffinity(0, pinned)
+def run() -> None:
+    with PostgresServer("fsync=on") as postgres:
+        [(release,)] = postgres.sql("SHOW server_version")
+        others = ", ".join(f"{name} {version(name)}" for name in ("psycopg", "pyrate-limiter"))
+        print(f"\nPostgreSQL {release}, {others}")
+        _compare_stores(postgres.url)
+        # Django is set up only once in a process, and other parts set it up differently.
+        with Proxy(postgres.port, _DISTANCE) as proxy, ProcessPoolExecutor(1, _SPAWN) as pool:
+            far = postgres.url.replace(str(postgres.port), str(proxy.port))
+            rows = pool.submit(_compare_limiters, postgres.url, far).result()
+        columns = ["Time for a decision", "On the same host", "With `synchronous_commit` off"]
+        print_table([*columns, "2 ms away"], rows)
 
 
 def _compare_stores(postgres_url: str) -> None:

@@ -1,4 +1,4 @@
-"""The same small view in each framework, bare and under each limiter's decorator, in memory."""
+"""The same small view in each framework, bare and under each limiter's decorator."""
 
 import sys
 import types
@@ -20,11 +20,16 @@ import throttle_django
 import throttle_fastapi
 import throttle_flask
 
-from .candidates import ONE_RATE, bare_flask
+from .candidates import LIKE_THE_PEERS, ONE_RATE, bare_flask
 
 
-def flask_apps(key: Any = None) -> dict[str, Any]:
-    throttle_flask.Throttle(ours := bare_flask(throttle_flask.limit(ONE_RATE, key=key)))
+def limited_flask(key: Any = None, **options: Any) -> Any:
+    throttle_flask.Throttle(app := bare_flask(throttle_flask.limit(ONE_RATE, key=key)), **options)
+    return app
+
+
+def flask_apps(key: Any = None, **options: Any) -> dict[str, Any]:
+    ours = limited_flask(key, **options)
     limiter = flask_limiter.Limiter(
         flask_limiter.util.get_remote_address,
         storage_uri="memory://",
@@ -36,11 +41,8 @@ def flask_apps(key: Any = None) -> dict[str, Any]:
 
 
 def monitored_flask_apps() -> dict[str, Any]:
-    def build(**options: Any) -> Any:
-        throttle_flask.Throttle(app := bare_flask(throttle_flask.limit(ONE_RATE)), **options)
-        return app
-
-    return {"throttle": build(), 'with `monitor="top"`': build(monitor="top")}
+    monitored = limited_flask(**LIKE_THE_PEERS, monitor="top")
+    return {"throttle": limited_flask(**LIKE_THE_PEERS), 'with `monitor="top"`': monitored}
 
 
 def fastapi_app(decorator: Callable[[Any], Any] = lambda view: view, **route: Any) -> Any:
@@ -51,12 +53,12 @@ def fastapi_app(decorator: Callable[[Any], Any] = lambda view: view, **route: An
     return app
 
 
-def fastapi_apps(*, as_dependency: bool = False) -> dict[str, Any]:
+def fastapi_apps(*, as_dependency: bool = False, **options: Any) -> dict[str, Any]:
     limit = throttle_fastapi.limit(ONE_RATE)
     ours = (
         fastapi_app(dependencies=[fastapi.Depends(limit)]) if as_dependency else fastapi_app(limit)
     )
-    throttle_fastapi.Throttle(ours)
+    throttle_fastapi.Throttle(ours, **options)
     limiter = slowapi.Limiter(
         slowapi.util.get_remote_address, strategy="sliding-window-counter", headers_enabled=True
     )
@@ -66,13 +68,13 @@ def fastapi_apps(*, as_dependency: bool = False) -> dict[str, Any]:
 
 def unlimited_flask_route() -> dict[str, Any]:
     """The app's only limit is on another route."""
-    throttle_flask.Throttle(ours := bare_flask())
+    throttle_flask.Throttle(ours := bare_flask(), **LIKE_THE_PEERS)
     ours.get("/other", endpoint="other")(throttle_flask.limit(ONE_RATE)(lambda: "ok"))
     return {"throttle": ours}
 
 
 def unlimited_fastapi_route() -> dict[str, Any]:
-    throttle_fastapi.Throttle(ours := fastapi_app())
+    throttle_fastapi.Throttle(ours := fastapi_app(), **LIKE_THE_PEERS)
     ours.get("/other")(throttle_fastapi.limit(ONE_RATE)(lambda: "ok"))
     return {"bare": fastapi_app(), "throttle": ours}
 
