@@ -22,6 +22,7 @@ wsgi = Flask(__name__)
 limiter = throttle_flask.Throttle(wsgi, controls=True).limiter
 # Before the server listens, and under --preload before it forks.
 limiter.controls.block("192.0.2.66", duration="1h")
+limiter.controls.block(key=f"worker-{os.getpid()}", duration="1h")
 
 
 @wsgi.after_request
@@ -59,6 +60,11 @@ def signal_in_the_middle_of_a_call(name):
 
     limiter.store.apply(Batch(["key"], Signalling([Change("spend", "rule", 1000, 1, 1)]), 0))
     return ""
+
+
+@wsgi.get("/controls")
+def count_controls():
+    return str(len(limiter.controls.list()))
 
 
 @wsgi.get("/fork")

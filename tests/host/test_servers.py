@@ -79,6 +79,16 @@ def test_counts_survive_a_reload_and_a_new_start_begins_from_zero(name):
 
 
 @slow
+def test_what_a_reloaded_app_does_at_import_holds_too():
+    with serve(f"{GUNICORN} --workers 1") as server:
+        old = server.get("/free").worker
+        os.kill(server.find_master(), signal.SIGHUP)
+        wait_until(lambda: read_state(old) == "Z", "the old worker to end", 60)
+        # Each import blocks the same address, and a key of its own.
+        assert server.get("/controls").text == "3"
+
+
+@slow
 def test_a_process_that_a_worker_forks_shares_its_counts():
     with serve(f"{GUNICORN} --workers 1") as server:
         assert [server.get("/fork").text for _ in range(2)] == ["1", "0"]

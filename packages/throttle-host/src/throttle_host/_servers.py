@@ -47,14 +47,8 @@ class _Socket(NamedTuple):
 
 
 def find_own_server() -> Server | None:
-    """None unless this process has a client on a socket that it listens on.
-
-    To listen is not enough: a task worker may serve metrics, and a test run may have a stub.
-    """
-    sockets = list(_list_own_sockets())
-    listeners = [each for each in sockets if each.is_listening]
-    ports = {each.port for each in listeners}
-    if not any(each.port in ports and not each.is_listening for each in sockets):
+    """The server that this process would be a worker of, or None if it does not listen."""
+    if not (listeners := [each for each in _list_own_sockets() if each.is_listening]):
         return None
     # Every worker must choose the same one, whichever has the client and whatever the app opened.
     chosen = min(listeners, key=lambda s: (not _is_inherited(s), not s.reuses_port, s.descriptor))
@@ -63,6 +57,13 @@ def find_own_server() -> Server | None:
     if chosen.reuses_port and parent and os.getpgid(parent) == os.getpgrp():
         master = parent, _read_start_time(parent) or "unknown"
     return Server(_format_address(chosen.name), find_network(), chosen.inode, master)
+
+
+def has_client() -> bool:
+    """To listen is not enough: a task worker may serve metrics, and a test run may have a stub."""
+    sockets = list(_list_own_sockets())
+    ports = {each.port for each in sockets if each.is_listening}
+    return any(each.port in ports and not each.is_listening for each in sockets)
 
 
 def find_network() -> int:

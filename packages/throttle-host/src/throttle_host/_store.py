@@ -182,12 +182,15 @@ class HostStore:
             if multiprocessing.parent_process() or {"gunicorn.workers", "uwsgi"} & set(sys.modules):
                 raise OSError("the default store is shared only on Linux")
             return None
-        from ._servers import find_own_server
+        from ._servers import find_own_server, has_client
 
         if (server := find_own_server()) is None:
             return None
-        from ._handles import open_database
+        from ._handles import list_servers, open_database
 
+        # A worker that joins a running server needs no client, so what it does at import is shared.
+        if not has_client() and server.address not in [each.address for each in list_servers()]:
+            return None
         database, clock = open_database(server, is_worker=True), time.monotonic()
         with suppress(BlockingIOError):  # Then another worker is using the files.
             database.attempt(table.get, self._name, [], 0)
