@@ -79,6 +79,14 @@ def test_two_limiters_that_are_alike_count_apart(become_a_server):
     assert [count_passed(Limiter()) for _ in range(2)] == [5, 5]
 
 
+def test_two_apps_in_files_of_one_name_count_apart(become_a_server, tmp_path):
+    become_a_server()
+    modules = [{"Limiter": Limiter}, {"Limiter": Limiter}]
+    for folder, module in zip("ab", modules, strict=True):
+        exec(compile("limiter = Limiter()", tmp_path / folder / "wsgi.py", "exec"), module)
+    assert [count_passed(module["limiter"]) for module in modules] == [5, 5]
+
+
 def test_what_was_counted_before_the_first_client_stays_counted(become_a_server):
     limiter = Limiter()
     limiter.hit(RULE, "ann", cost=3)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import count
+from os.path import realpath
 from pathlib import PurePath
 from types import FrameType
 from typing import Any
@@ -22,6 +23,7 @@ _SCRIPTS = ("__main__", "__mp_main__")
 _DEEPEST_WRAPPING = 30
 
 _numbers: defaultdict[object, Iterator[int]] = defaultdict(count)
+_files: defaultdict[str, dict[str, int]] = defaultdict(dict)
 
 
 def name_by_module() -> bytes | None:
@@ -58,8 +60,13 @@ def _list_callers() -> Iterator[FrameType]:
 
 
 def _name_module(frame: FrameType) -> str:
-    """Not `__name__`, which depends on how the file was started."""
-    return f"{frame.f_globals.get('__package__') or ''} {PurePath(frame.f_code.co_filename).stem}"
+    """Not `__name__`, which depends on how the file was started, or its path, which a deploy moves.
+
+    So two files of one name, such as two mounted apps' wsgi.py, are told apart by their order.
+    """
+    file = frame.f_code.co_filename
+    name = f"{frame.f_globals.get('__package__') or ''} {PurePath(file).stem}"
+    return f"{name} {_files[name].setdefault(realpath(file), len(_files[name]))}"
 
 
 def _describe(app: Any) -> list[object]:
