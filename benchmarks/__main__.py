@@ -37,8 +37,7 @@ def main() -> None:
 
     @cache
     def chosen_cases() -> dict[str, Case]:
-        cases = servers_of_cases.enter_context(open_cases())
-        return {name: case for name, case in cases.items() if options.case in name}
+        return servers_of_cases.enter_context(open_cases(options.case))
 
     def time_and_chart() -> None:
         with host.become_a_server():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from throttle_core import Limiter
 from throttle_tools._reading.logs import Logs
+from throttle_tools._reading.sorting import sort_by_time
 
 from .algorithms import NAMES
 from .tables import print_table
@@ -45,8 +46,8 @@ def aligned(limit: int) -> Algorithm:
 
 
 def run(logs: Sequence[str]) -> None:
-    with Logs(logs, None, ()) as entries:
-        requests = [(entry[1] or "", round(now * 1000)) for now, entry in entries]
+    entries = sort_by_time(Logs(logs, None, ()))
+    requests = [(peer or "", round(now * 1000)) for now, peer, *_ in entries]
     rows = []
     for limit in (1, 5, 10, 20):
         algorithms = [exact_log(limit), *(ours(limit, name) for name in NAMES), aligned(limit)]

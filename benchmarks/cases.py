@@ -47,16 +47,18 @@ class Case:
 
 
 @contextmanager
-def open_cases() -> Iterator[dict[str, Case]]:
+def open_cases(wanted: str) -> Iterator[dict[str, Case]]:
+    """Those with this in their name."""
     with RedisServer() as redis, tempfile.TemporaryDirectory() as folder, asyncio.Runner() as loop:
         views.set_up_django(redis.url)
-        yield {
+        cases = {
             **_site_cases(redis.url, f"sqlite:///{folder}/limits.db", loop),
             **_view_cases(loop),
             **_default_cases(loop),
             **_realistic_cases(redis, loop),
-            **_feature_cases(redis.url),
+            **_feature_cases(redis.url, wanted),
         }
+        yield {name: case for name, case in cases.items() if wanted in name}
 
 
 def _flask_apps(store: str, algorithm: str = "sliding-window") -> dict[str, Any]:
@@ -152,7 +154,7 @@ def _realistic_cases(redis: RedisServer, loop: asyncio.Runner) -> dict[str, Case
     }
 
 
-def _feature_cases(redis: str) -> dict[str, Case]:
+def _feature_cases(redis: str, wanted: str) -> dict[str, Case]:
     def controlled(store: str) -> Case:
         none, many = apps.with_controls(store, 0), apps.with_controls(store, 1000)
         return Case({"throttle": none, "with 1,000": many})
@@ -163,8 +165,11 @@ def _feature_cases(redis: str) -> dict[str, Case]:
             for algorithm in ("sliding-log", "token-bucket", "fixed-window", "calendar")
             for where, store in (("memory", apps.MEMORY), ("Redis", redis))
         },
-        "Controls, memory": controlled(apps.MEMORY),
-        "Controls, Redis": controlled(redis),
+        **{
+            name: controlled(store)
+            for name, store in (("Controls, memory", apps.MEMORY), ("Controls, Redis", redis))
+            if wanted in name  # They are slow to set up.
+        },
         "A monitored view's limit, Flask": Case(views.monitored_flask_apps()),
         "A monitored view's limit, Flask, new clients": Case(views.monitored_flask_apps(), _MANY),
     }

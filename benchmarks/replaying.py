@@ -13,8 +13,6 @@ from tests.support.processes import program
 
 from .tables import print_table
 
-_TIME = re.compile(r"\[\S+")
-
 
 def run() -> None:
     print_table(
@@ -26,11 +24,7 @@ def run() -> None:
 def _replay(count: int, padding: int = 0) -> list[str]:
     with tempfile.NamedTemporaryFile("w") as log:
         for line in islice(lines(hours=count, readers=5000, addresses=20_000), count):
-            # Long lines all have one time, so that as many as can be are held back.
-            long = _TIME.sub("[02/Mar/2026:09:00:00", line).replace(
-                " HTTP/", "x" * padding + " HTTP/"
-            )
-            log.write(long if padding else line)
+            log.write(line.replace(" HTTP/", "x" * padding + " HTTP/"))
         log.flush()
         command = [program("throttle"), "replay", log.name, "--limit", "10/minute", "--json"]
         started = time.perf_counter()
