@@ -86,7 +86,7 @@ class Visits(Calls):
             path=info.path,
             peer=info.remote_addr,
             query=info.query,
-            raw={},
+            raw={"HTTP_" + k.upper().replace("-", "_"): v for k, v in info.headers.items()},
             params=params,
         )
         status = self._serve(step, visit, request, route)

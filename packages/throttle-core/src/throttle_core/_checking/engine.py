@@ -14,7 +14,7 @@ from .._controls.replica import ControlsReplica
 from .._counting.advance import Outcome
 from .._http.clients import Client
 from .._http.headers import HeaderStyles
-from .._http.request import Request
+from .._http.request import Request, has_same_sender
 from .._rules.rule import KeyedRule, Rule
 from .._stores.guard import DirectStore, GuardedStore
 from .._stores.memory import MemoryStore
@@ -153,16 +153,9 @@ class Engine:
 
     def _find_known_client(self, request: Request | None, within: Decision) -> Client | None:
         """A request's client is found once, however many calls it makes."""
-        if (
-            request is None
-            or (earlier := within._request) is None
-            or within._store is not self.store
-        ):
+        if request is None or within._request is None or within._store is not self.store:
             return None
-        is_same = (
-            request.raw is earlier.raw is not None and request.remote_addr == earlier.remote_addr
-        )
-        return within._client if is_same or request is earlier else None
+        return within._client if has_same_sender(request, within._request) else None
 
     def _leave_out_charged(self, decision: Decision, within: Decision) -> bool:
         """Returns whether the request has been charged all of it already."""

@@ -2,6 +2,7 @@
 
 import re
 from abc import abstractmethod
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -210,18 +211,27 @@ def with_client(request: Request, ip: str | None, address: str) -> Request:
     )
 
 
-def detach(request: Request) -> Request:
-    """A copy for when the request has ended, which does not lead back to its own decision.
+def has_same_sender(one: Request, other: Request) -> bool:
+    """An ASGI framework describes a request anew for each check, from the same header lines."""
+    ours, theirs = one.headers, other.headers
+    if type(ours) is _ScopeHeaders and type(theirs) is _ScopeHeaders:
+        return ours._lines is theirs._lines and one.remote_addr == other.remote_addr
+    return one is other
+
+
+def detach(request: Request) -> None:
+    """Once a request has ended, cut what leads from it back to its own decision.
 
     That cycle would keep the request's body in memory until the garbage collector ran.
     """
-    r, headers = request, request.headers
-    raw = None if r.native is not None or r.raw is None else {**r.raw, DECISION_KEY: None}
+    headers, raw = request.headers, request.raw
+    if request.native is not None:
+        request.raw = request.native = None
+        request.params = request.params if isinstance(request.params, dict | ChainMap) else {}
+    elif raw is not None:
+        request.raw = {**raw, DECISION_KEY: None}
     if type(headers) is _EnvironHeaders:
-        headers = _EnvironHeaders(raw or {**headers._environ, DECISION_KEY: None})
-    return Request(
-        r.method, r.path, r.remote_addr, headers, r.query, raw, None, "", {}, None, r.other_paths
-    )
+        headers._environ = request.raw or {**headers._environ, DECISION_KEY: None}
 
 
 def header_name(option: str, name: object) -> str:

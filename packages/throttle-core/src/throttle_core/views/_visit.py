@@ -454,11 +454,10 @@ class Visit:
             self._inbox = None
         if decision is not None:
             decision._on_lease = decision._on_lease if keeper else None
-            original = copy = None
+            detached = None
             for call in decision._list_calls():
-                if call._request is not original:
-                    original, copy = call._request, call._request and detach(call._request)
-                call._request = copy
+                if call._request is not None and call._request is not detached:
+                    detach(detached := call._request)
         return keeper, decision
 
 
