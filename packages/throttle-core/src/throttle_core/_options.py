@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import tzinfo
-from time import time as seconds_since_1970
 from typing import Literal, TypedDict
 
 from ._base.checks import StoreErrorPolicy, no_unknown_options
 from ._base.errors import SecretUrl
 from ._base.rates import Duration
 from ._checking.decision import Responder
+from ._checking.engine import read_system_clock
 from ._checking.reporting import Observer
 from ._http.headers import HeaderFunction
 from ._rules.arguments import Limit
@@ -92,11 +92,6 @@ class LimiterOptions(TypedDict, total=False):
     controls: bool
     log_refusals: bool
     monitor: str | Iterable[str] | None
-
-
-def read_system_clock() -> float:
-    """The default clock. It looks the function up at each call, so freezegun can replace it."""
-    return seconds_since_1970()
 
 
 def with_defaults(given: LimiterOptions) -> LimiterOptions:

@@ -1,8 +1,8 @@
 """Rate limits for a Flask app, its blueprints and its views."""
 
 from ._limit import charge, exempt, get_decision, get_limiter, limit, peek
-from ._refusal import Refused
 from ._throttle import Throttle
+from ._visit import Refused
 
 __all__ = [
     "Refused",

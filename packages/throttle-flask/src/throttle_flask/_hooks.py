@@ -5,19 +5,28 @@ Flask runs them in this order: `wsgi_app`, which runs `preprocess_request`, `dis
 that raised it, before a catch-all error handler can turn it into a 500.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from flask import Flask, Response
 from flask.typing import ResponseReturnValue
 
-from ._headers import HEADERS_MARK, add_headers
-from ._internals import get_app, get_request, take_errors
-from ._refusal import Refused, raise_if_refused, render
-from ._release import ReleaseMiddleware, is_streamed
+from ._internals import get_app, get_header_list, get_request, take_errors
 from ._site import FlaskSite
-from ._visit import FlaskVisit, ensure_visit, find_visit
+from ._visit import (
+    SERVED_VISITS,
+    FlaskVisit,
+    Refused,
+    ensure_visit,
+    find_visit,
+    raise_if_refused,
+    render,
+)
 
 _Step = Callable[..., Any]
 
@@ -123,3 +132,81 @@ def _leave(app: Flask, visit: FlaskVisit, answer: Response) -> Response:
     response.headers.extend([pair for pair in kept if pair[0] not in response.headers])
     answer.close()
     return response
+
+
+# A body that fits a socket's buffer is as good as sent when it is handed over.
+# That matters for Flask's test client, which neither reads a body to its end nor closes it.
+_SMALL_BODY = 65_536
+
+
+@dataclass(eq=False)
+class ReleaseMiddleware:
+    """Wraps `app.wsgi_app`. It keeps a request's slots while the body is sent."""
+
+    app: WSGIApplication
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        visits: list[FlaskVisit] = []
+        environ[SERVED_VISITS] = visits
+        try:
+            body = self.app(environ, start_response)
+        except BaseException as error:
+            for visit in visits:
+                try:
+                    if isinstance(error, Exception):  # In debug and testing, it gets no response.
+                        visit.finish(500)
+                finally:
+                    visit.release()
+            raise
+        finally:
+            environ.pop(SERVED_VISITS, None)  # Nothing would release a later one.
+        for visit in visits:
+            body = _release_after(body, visit)
+        return body
+
+    def __getattr__(self, name: str) -> Any:
+        """The app's own middleware may have been `app.wsgi_app`, and its attributes still are."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.app, name)
+
+
+def _release_after(body: Iterable[bytes], visit: FlaskVisit) -> Iterable[bytes]:
+    response = visit.response
+    if not (visit.holds_slots or (response is not None and is_streamed(response))):
+        visit.release()
+        return body
+    has_code_after = response is None or inspect.isgenerator(response.response)
+    length = None if response is None or has_code_after else response.content_length
+    small = length if length and length <= _SMALL_BODY else None
+    return visit.hold(body, small)
+
+
+def is_streamed(response: Any) -> bool:
+    """Whether the app's code runs while the body is sent, and so may yet charge a rule."""
+    if hasattr(response.response, "__len__"):
+        return False
+    return inspect.isgenerator(response.response) or not response.direct_passthrough  # A file.
+
+
+HEADERS_MARK = "_throttle_headers"
+"""The attribute in which a response keeps the headers that we added to it."""
+
+
+def add_headers(response: Any, ours: list[tuple[str, str]]) -> Response:
+    """Return the response with each of our headers that the app has not set itself."""
+    if earlier := vars(response).get(HEADERS_MARK):
+        # Another thread may be sending this very object, so the new figures go on a copy.
+        response = copy(response)
+        theirs = [pair for pair in response.headers if pair not in earlier]
+        response.headers = type(response.headers)(theirs)
+    lines = get_header_list(response.headers)
+    taken = [*map(str.lower, dict(lines))]
+    added = []
+    for pair in ours:
+        if pair[0].lower() not in taken:
+            added.append(pair)
+    if added:
+        vars(response)[HEADERS_MARK] = added
+        lines += added
+    return response  # type: ignore[no-any-return]

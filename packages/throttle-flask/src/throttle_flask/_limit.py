@@ -24,9 +24,8 @@ from throttle_core.views import (
 
 from ._blueprints import add_limit
 from ._internals import is_made_by_as_view
-from ._refusal import raise_if_refused
 from ._site import get_site
-from ._visit import ensure_visit
+from ._visit import ensure_visit, raise_if_refused
 
 _Target = TypeVar("_Target", bound=Callable[..., Any] | Blueprint)
 _ON_METHODS = WeakKeyDictionary[type, dict[str, dict[ViewLimit, PlacedLimit]]]()

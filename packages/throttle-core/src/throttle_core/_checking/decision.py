@@ -8,6 +8,7 @@ The names with an underscore are for the other modules of this folder, and for t
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from .._base.checks import not_awaitable
@@ -79,6 +80,7 @@ class Decision:
     """None if nothing was counted."""
     _allowed, _degraded = True, False
     # The ledger sets these:
+    _serial = 0
     _parent: "Callable[[], Decision | None] | None" = None
     _refusal: "Decision | None" = None
     """The last call that joined the request and was refused before the response began."""
@@ -293,9 +295,11 @@ class Decision:
     # How it and the calls that joined it stand.
 
     def _list_calls(self) -> "list[Decision]":
-        calls = [self]
+        """It, and then the calls that joined it or those, in the order in which they were made."""
+        calls = [self, *self._joined]
         for each in self._joined:
-            calls += each._list_calls() if each._joined else [each]
+            if each._joined:
+                calls = sorted([*calls, *each._list_calls()[1:]], key=attrgetter("_serial"))
         return calls
 
     def _find_root(self) -> "Decision":

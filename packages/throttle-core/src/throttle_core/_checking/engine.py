@@ -1,6 +1,7 @@
 """The request path: prepare a call, ask the store, and conclude. Times are in milliseconds."""
 
 from collections.abc import Mapping, Sequence
+from time import time as seconds_since_1970
 from typing import Any, cast
 
 from .._base.checks import (
@@ -186,13 +187,11 @@ class Engine:
             self._check_sharing(decision._request.raw)
         if decision._is_peek:
             return decision
-        if decision._needs_follow_up and decision._allowed:
+        if not decision._allowed:
+            is_news = not will_retry
+        elif is_news := decision._needs_follow_up:  # That includes a dry run, which may warn.
             follow_up(decision)
-        if (
-            (decision._needs_follow_up or self.reporter.observers)
-            if decision._allowed
-            else not will_retry
-        ):
+        if is_news or (self.reporter.observers and decision._allowed):
             self.reporter.report(decision)
         return decision
 
@@ -237,3 +236,8 @@ def find_joinable(outer: object) -> Decision | None:
         return None
     decision = check_decision(outer, "within")
     return decision if decision._allowed and not decision._is_answered else None
+
+
+def read_system_clock() -> float:
+    """The default clock. It looks the function up at each call, so freezegun can replace it."""
+    return seconds_since_1970()

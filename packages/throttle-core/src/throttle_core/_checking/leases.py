@@ -116,7 +116,7 @@ def _settle(lease: _Lease, amount: int, expiry: int, now: int) -> Steps[Outcome 
 
 def _warn_of_lost_slot(lease: _Lease) -> None:
     lease.store.warn_once(
-        f"A request lost its place under rule {lease.change.rule!r}: its slot expired, so the "
+        f"A request was running under rule {lease.change.rule!r}: its slot expired, so the "
         "concurrency limit may have been exceeded. Unless the store was reset, the request ran for "
         "longer than the rule's lease=, so make the lease longer."
     )

@@ -6,6 +6,7 @@ Each settlement is made once, whichever threads ask, and the headers stay true a
 import weakref
 from collections.abc import Collection, Container
 from dataclasses import replace
+from itertools import count
 
 from .._base.checks import truth
 from .._counting.advance import Outcome, advance, build_settlement
@@ -22,11 +23,13 @@ from .leases import list_leases
 
 # A WebSocket may join a call for each message, for days. The first few and the latest are kept.
 _MOST_JOINED = 100
+_next_serial = count(1).__next__
 
 
 def join(call: Decision, parent: Decision) -> None:
     """Make a call part of a request. If it was refused, its waits become the whole request's."""
     call._parent, joined = weakref.ref(parent), parent._joined
+    call._serial = _next_serial()
     joined.append(call)
     if len(joined) > _MOST_JOINED:
         with call._store.lock.get():

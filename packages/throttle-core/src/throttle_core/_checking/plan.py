@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from .._base.checks import truth
 from .._base.errors import ConfigError
+from .._controls.document import Control
 from .._http.clients import NOBODY, Client
-from .._http.identity import PREFLIGHT, key_in
+from .._http.identity import key_in
 from .._http.request import Request
 from .._http.response import Reason
 from .._rules.router import RequestList
@@ -18,7 +18,8 @@ from .decision import Decision, Part
 from .identities import Caller, ControlChecks, Identities
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Step:
     """A rule under one limiter's options, as one plan applies it."""
 
     rule: Rule
@@ -67,61 +68,73 @@ class Plan:
             client = NOBODY if request is None else self.identities.clients.find(request)
         decision = Decision(request, client, self.rules, now)
         caller = Caller(request, client) if self.reads_request and request is not None else None
-        listed, is_claimed = self._consult_lists(decision, caller) if self.lists else (None, False)
-        controls, control = self.controls, None
-        if controls and not (
-            controls.is_in_use and (self.reads_request or controls.may_name(client))
-        ):
-            controls = None
-        if controls and not listed and (control := controls.find_for_client(client, caller)):
-            is_claimed = control.kind == "allow" and bool(control.network) and client.may_be_forged
-
-        parts: list[Part] = []
-        if is_claimed or not (listed or (control and control.kind == "block")):
-            for number, step in enumerate(self.steps):
-                if step.replaced_by and is_covered(parts, step.replaced_by):
-                    continue
-                if step.charge and not (controls or self.reads_request):
-                    parts.append((step.charge, client.identity))
-                    continue
-                try:
-                    given = asked[number] if asked else None
-                    if part := self._take_step(step, given, client, caller, controls):
-                        parts.append(part)
-                except Exception as error:
-                    self._note_failure(decision, step.rule, error)
-        if self.has_namesakes:
-            parts = self._merge_namesakes(parts)
-        if (
-            client.ip is None
-            and request
-            and any(who.removeprefix(PREFLIGHT) == client.identity for _, who in parts)
-        ):
-            self.identities.clients.warn_of_no_address()
-
-        if controls:
-            control = controls.find_for_bare_keys(parts) if request is None else control
-            if (
-                control is None or control.kind != "block"
-            ):  # A block wins, even one of a rule's key.
-                control = controls.find_blocked_key(parts) or control
-        if is_claimed and not (control and control.kind == "block"):
-            # Anybody may have claimed the address, so it is freed only from its own counters.
-            parts = [each for each in parts if not _is_by_address(each, client)]
-            listed, control = (None, None) if parts else (listed, control)
-        if control:
-            listed = Reason.BLOCKED if control.kind == "block" else Reason.SAFELISTED
-            decision._controls = (control,)
-        elif controls:
-            decision._controls = controls.find_overrides(parts)
-        if listed:
-            decision._listed, decision._allowed, parts = listed, listed is not Reason.BLOCKED, []
+        controls = self.controls if self.controls and self.controls.is_in_use else None
+        if self.lists or controls:
+            parts = self._screen(decision, caller, asked, controls)
+        else:
+            parts = self._list_parts(decision, caller, asked, None)
         if self.on_failure and (failure := decision._take_error()):
             self.on_failure(failure)
             plain = [step for step in self.steps if not has_callbacks(step.rule)]
             return replace(self, steps=plain, reads_request=False).prepare(request, now, client)
         decision._set_parts(parts)
         return decision
+
+    def _screen(
+        self,
+        decision: Decision,
+        caller: Caller | None,
+        asked: Sequence[KeyedRule],
+        controls: ControlChecks | None,
+    ) -> list[Part]:
+        """Let the lists and the controls decide if they can, and return what is left to charge."""
+        client, control = decision._client, None
+        listed, is_claimed = self._consult_lists(decision, caller)
+        if controls and not (self.reads_request or controls.may_name(client)):
+            controls = None
+        if controls and not listed and (control := controls.find_for_client(client, caller)):
+            is_claimed = control.kind == "allow" and bool(control.network) and client.may_be_forged
+        is_settled = not is_claimed and (listed or _blocks(control))
+        parts = [] if is_settled else self._list_parts(decision, caller, asked, controls)
+        if controls and decision._request is None:
+            control = controls.find_for_bare_keys(parts)
+        if controls and not _blocks(control):  # A block wins, even one of a rule's key.
+            control = controls.find_blocked_key(parts) or control
+        if is_claimed and not _blocks(control):
+            # Anybody may have claimed the address, so it is freed only from its own counters.
+            parts = [each for each in parts if not _is_by_address(each, client)]
+            listed, control = (None, None) if parts else (listed, control)
+        if control:
+            listed = Reason.BLOCKED if _blocks(control) else Reason.SAFELISTED
+        if controls:
+            decision._controls = (control,) if control else controls.find_overrides(parts)
+        decision._listed, decision._allowed = listed, listed is not Reason.BLOCKED
+        return [] if listed else parts
+
+    def _list_parts(
+        self,
+        decision: Decision,
+        caller: Caller | None,
+        asked: Sequence[KeyedRule],
+        controls: ControlChecks | None,
+    ) -> list[Part]:
+        client = decision._client
+        parts: list[Part] = []
+        for number, step in enumerate(self.steps):
+            if step.replaced_by and is_covered(parts, step.replaced_by):
+                continue
+            if step.charge and not (controls or self.reads_request):
+                parts.append((step.charge, client.identity))
+                continue
+            try:
+                given = asked[number] if asked else None
+                if part := self._take_step(step, given, client, caller, controls):
+                    parts.append(part)
+            except Exception as error:
+                self._note_failure(decision, step.rule, error)
+        if client.ip is None and decision._request is not None:
+            self.identities.clients.warn_of_no_address(who for _, who in parts)
+        return self._merge_namesakes(parts) if self.has_namesakes else parts
 
     def _consult_lists(
         self, decision: Decision, caller: Caller | None
@@ -155,7 +168,7 @@ class Plan:
         controls: ControlChecks | None,
     ) -> Part | None:
         """What may vary with the request: `when`, the key, an override, the limit and the cost."""
-        rule, charge, _ = step
+        rule, charge = step.rule, step.charge
         key, cost, anchor = (given.key, given.cost, given.anchor) if given else (None, None, None)
         if isinstance(key, Request):  # A call may charge another request than its own.
             caller, key = Caller(key, self.identities.clients.find(key)), None
@@ -213,6 +226,10 @@ def can_replace(rule: Rule) -> bool:
 def is_covered(parts: Sequence[Part], by: Collection[Rule]) -> bool:
     """Whether one of these rules applies and charges something."""
     return any(charge.cost and charge.rule in by for charge, _ in parts)
+
+
+def _blocks(control: Control | None) -> bool:
+    return control is not None and control.kind == "block"
 
 
 def _is_by_address(part: Part, client: Client) -> bool:

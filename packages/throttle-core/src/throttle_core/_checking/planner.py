@@ -20,6 +20,7 @@ from .charges import Charges, SharedKeys, check_cost
 from .identities import ControlChecks, Identities
 from .plan import Plan, Step, can_replace
 
+_ONE_RULE = (str, Rule)
 _Rules = tuple[Rule, ...]
 _Matches = tuple[tuple[Rule | RequestList, bool], ...]
 """The rules and lists that match a request, each with whether it matched the path as sent."""
@@ -96,6 +97,14 @@ class Planner:
                 raise bad_option("rule", None, "name a rule, or pass a request in place of the key")
             plan = replace(self.for_request(key), reads_request=True)
             return plan, key, [KeyedRule(step.rule, None, amount) for step in plan.steps]
+        if (
+            isinstance(rules, _ONE_RULE)
+            and isinstance(key, str)
+            and request is None
+            and self.enabled
+        ):
+            rule = self.rule_set.find_one(rules)  # The commonest call has nothing to pair up.
+            return self._plan_call((rule,), None), None, [KeyedRule(rule, key, amount)]
         asked = self.rule_set.pair_with_keys(rules, request if key is None else key)
         request = key if isinstance(key, Request) else request
         named: _Rules = ()

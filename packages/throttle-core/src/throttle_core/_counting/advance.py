@@ -69,7 +69,8 @@ class Outcome:
     before: Sequence[bytes | None]
     refusing: Sequence[str] = ()
     """The names of the rules that refuse, dry runs included."""
-    _standing: Standing | None = None
+    _left: tuple[int, int] | None = None
+    """What remains and when it resets, if all that the batch did was to spend from one rate."""
     _counters: Counters | None = None
 
     def undo(self) -> Batch:
@@ -84,15 +85,16 @@ class Outcome:
             0 for a client that has used at most half of its limit, 1 if it has used more, 2 if it
             has used all, 3 for a ban, and 4 for the controls, which must never be evicted.
         """
-        if self._standing is not None:
-            used, capacity = self._standing.used, self._standing.change.capacity
+        if self._left is not None:
+            capacity = self.batch.changes[0].capacity
+            used = capacity - self._left[0]
         elif not self._counters:
             return weigh_state(write[1])
         elif isinstance(counter := self._counters[self.batch.keys.index(write[0])], Counter):
             used, capacity = counter.used, counter.change.capacity
         else:
             return 3
-        return 2 if used >= capacity else int(2 * used > capacity)
+        return 0 if 2 * used <= capacity else 1 if used < capacity else 2
 
     def _list_counters(self) -> Counters:
         """One for each key, as the batch left it."""
@@ -102,9 +104,11 @@ class Outcome:
 
     def _find_tightest(self, refused: bool) -> Standing:
         """The rate that the headers show."""
-        if self._standing is not None and not refused:
-            return self._standing
-        return find_tightest(self._list_counters(), refused)
+        if self._left is None or refused:
+            return find_tightest(self._list_counters(), refused)
+        (remaining, resets_at), change = self._left, self.batch.changes[0]
+        reset = (resets_at - self.batch.now + 999) // 1000
+        return Standing(change, change.capacity - remaining, remaining, reset)
 
     def _find_charged(self) -> dict[str, Counter]:
         """What was charged, and so can be settled."""
@@ -139,12 +143,8 @@ def advance(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
         (change,) = batch.changes
         admit = _SPENDERS.get(change.kind) if change.amount and not change.dry_run else None
         if admit and (admitted := admit(change, states[0], batch.now)):
-            state, time_to_live, remaining, resets_at = admitted
-            reset = (resets_at - batch.now + 999) // 1000
-            standing = Standing(change, change.capacity - remaining, remaining, reset)
-            return Outcome(
-                True, [(batch.keys[0], state, time_to_live)], batch, states, (), standing
-            )
+            state, time_to_live, left = admitted
+            return Outcome(True, [(batch.keys[0], state, time_to_live)], batch, states, (), left)
     return _advance_each(batch, states)
 
 

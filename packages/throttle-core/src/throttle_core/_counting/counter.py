@@ -48,7 +48,7 @@ def bounded(count: int) -> int:
     return min(max(count, 0), MAX_COUNT)
 
 
-Admitted = tuple[bytes, int, int, int]
+Admitted = tuple[bytes, int, tuple[int, int]]
 """What `stored` gives, and then what `read_standing` gives."""
 
 
@@ -84,7 +84,7 @@ class Counter(ABC):
         if counter.refuses() or counter.lead > USUAL_SKEW:
             return None
         counter.spend(change.amount)
-        return *counter.stored(), *counter.read_standing()
+        return *counter.stored(), counter.read_standing()
 
     def read_standing(self) -> tuple[int, int]:
         """What remains, and the time of the reset: if nothing does, when there will be one unit."""

@@ -46,7 +46,7 @@ class SlidingLog(Counter):
         if remaining <= 0 or (live and live[-2] > now) or len(kept) >= _MAX_ENTRIES * _ENTRY_SIZE:
             return super().admit(change, state, now)
         state = HEAD.pack(_TAG, now + period) + kept + _ENTRY.pack(now, amount)
-        return state, period, remaining, (live[0] if live else now) + period
+        return state, period, (remaining, (live[0] if live else now) + period)
 
     @property
     def stamp(self) -> int:

@@ -69,7 +69,7 @@ class SlidingWindow(Counter):
             start, previous = max(now, start), 0
         if (remaining := change.capacity - used - amount) > 0 and start <= now:
             state = _written(start, period, current + amount, previous)
-            return state, start + 2 * period - now, remaining, start + period
+            return state, start + 2 * period - now, (remaining, start + period)
         return super().admit(change, state, now)
 
     @property

@@ -1,5 +1,11 @@
-"""Who the client is: the peer, or whoever the trusted proxies say they are speaking for."""
+"""Who the client is: the peer, or whoever the trusted proxies say they are speaking for.
 
+A forwarding header is read from the right, which our own proxies wrote. The left is whatever the
+client sent, so nothing there may change how the right is read.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from urllib.parse import unquote
@@ -7,11 +13,17 @@ from urllib.parse import unquote
 from .._base.checks import is_int
 from .._base.errors import bad_option, log
 from .addresses import IPV6, MAX_LENGTH, NO_ADDRESS, ipv6_network, parse_address
-from .identity import NAMED_PEER, digest
-from .proxies import CLOUDFLARE, choose_proxies, entries_reader, parse_proxies
+from .identity import NAMED_PEER, PREFLIGHT, digest
+from .proxies import CLOUDFLARE, MAX_ENTRIES, choose_proxies, parse_proxies
 from .request import NO_PEER, Request, any_case
 
 _MOST_REMEMBERED = 2048
+_MAX_FORWARDED_LENGTH = 8192
+
+# Matched against the reversed header, where a quote left open by the client comes last and
+# cannot swallow what a proxy appended.
+_REVERSED_ELEMENT = re.compile(r'((?:"(?:"\\|[^"])*+"|[^",])*+)(?:,|\Z)')
+_PAIR = re.compile(r'([^=;"]*+)=\s*+("(?:\\.|[^"\\])*+"|[^;"]*+)\s*+(?:;[\s;]*+|\Z)')
 # How gRPC names a peer, as in "ipv4:203.0.113.9:51234" and "ipv6:%5B2001:db8::1%5D:51234".
 _GRPC_PREFIXES = ("ipv4:", "ipv6:")
 
@@ -92,8 +104,9 @@ class Clients:
             return client if named.number == NO_ADDRESS else named
         return client
 
-    def warn_of_no_address(self) -> None:
-        if not self._warned:
+    def warn_of_no_address(self, identities: Iterable[str]) -> None:
+        """Once, if a request with no address is counted under any of these as if it had one."""
+        if not self._warned and NAMED_PEER in (each.removeprefix(PREFLIGHT) for each in identities):
             self._warned = True
             log.warning(
                 "A request came with no client address, and all such requests share one counter. "
@@ -183,3 +196,43 @@ class LoneProxyWatch:
             name.title(),
             "" if name == self._header else f', and set forwarded_header="{name.title()}"',
         )
+
+
+def entries_reader(header: str) -> Callable[[str], list[str]]:
+    """Each ignores empty items, as RFC 9110 (5.6.1) asks of any list."""
+    special = {"forwarded": _forwarded_entries, "cloudfront-viewer-address": _without_ports}
+    return special.get(header, _list_entries)
+
+
+def _list_entries(value: str) -> list[str]:
+    """For X-Forwarded-For and its like. Some proxies quote entries, or part them by spaces."""
+    words = value[-_MAX_FORWARDED_LENGTH:].replace(",", " ").replace('"', " ").split()
+    return words[: -MAX_ENTRIES - 1 : -1]
+
+
+def _without_ports(value: str) -> list[str]:
+    """CloudFront ends every address in a port, and puts no brackets around IPv6."""
+    return [entry.rpartition(":")[0] or entry for entry in _list_entries(value)]
+
+
+def _forwarded_entries(value: str) -> list[str]:
+    """For RFC 7239's Forwarded: each element's `for`, or "" where there is none."""
+    backwards = value[: -_MAX_FORWARDED_LENGTH - 1 : -1]
+    entries: list[str] = []
+    position = 0
+    while len(entries) < MAX_ENTRIES and position < len(backwards):
+        element = _REVERSED_ELEMENT.match(backwards, position)
+        if element is None:
+            return [*entries, ""]
+        if text := element[1][::-1].strip(" \t;"):
+            named = [value for name, value in _pairs(text) if name == "for"]
+            entries.append(named[0] if len(named) == 1 else "")
+        position = element.end()
+    return entries
+
+
+def _pairs(element: str) -> Iterator[tuple[str, str]]:
+    position = 0
+    while pair := _PAIR.match(element, position):
+        yield pair[1].strip().lower(), pair[2].strip('"')
+        position = pair.end()

@@ -229,7 +229,8 @@ def detach(request: Request) -> None:
         request.raw = request.native = None
         request.params = request.params if isinstance(request.params, dict | ChainMap) else {}
     elif raw is not None:
-        request.raw = {**raw, DECISION_KEY: None}
+        request.raw = dict(raw)
+        request.raw[DECISION_KEY] = None
     if type(headers) is _EnvironHeaders:
         headers._environ = request.raw or {**headers._environ, DECISION_KEY: None}
 

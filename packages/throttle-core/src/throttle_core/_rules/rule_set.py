@@ -43,7 +43,7 @@ class RuleSet:
         self.by_name = {rule.name: rule for rule in self.rules}
         self.sites: WeakSet[_HasViews] = WeakSet()
         self._of_views: dict[str, Rule] = {}
-        self._own = WeakSet(self.rules)
+        self._own: WeakSet[Rule] = WeakSet()
 
     def learn(self, rule: Rule, is_own: bool) -> None:
         """A view's rule. One that the app made itself must mean the same in `hit` as ever."""
@@ -52,12 +52,12 @@ class RuleSet:
             self._own.add(rule)
 
     def owns(self, rule: Rule) -> bool:
-        return rule in self._own
+        return self.by_name.get(rule.name) is rule or rule in self._own
 
     def find(self, rules: Rules, also: Iterable[Rule] = ()) -> tuple[Rule, ...]:
         """The rules that app code means: ours (and `also`) by name, and any Rule that has one."""
         known = self.by_name | {rule.name: rule for rule in also} if also else self.by_name
-        found = dict.fromkeys(self._find_one(rule, known) for rule in several(rules))
+        found = dict.fromkeys(self.find_one(rule, known) for rule in several(rules))
         if not found:
             raise bad_option("rule", rules, "name at least one rule")
         return _in_order(found)
@@ -68,28 +68,27 @@ class RuleSet:
         Each is a copy, which the caller may change.
         """
         if isinstance(rules, (str, Rule)):
-            return [KeyedRule(self._find_one(rules, self.by_name), key)]
+            return [KeyedRule(self.find_one(rules), key)]
         given = several(rules)
-        plain = {
-            self._find_one(each, self.by_name) for each in given if not isinstance(each, KeyedRule)
-        }
+        plain = {self.find_one(each) for each in given if not isinstance(each, KeyedRule)}
         calls = [KeyedRule(rule, key) for rule in plain]
         calls += [replace(each) for each in given if isinstance(each, KeyedRule)]
         order = self.find([call.rule for call in calls])
         return sorted(calls, key=lambda call: order.index(call.rule))
 
-    def _find_one(self, rule: object, known: Mapping[str, Rule]) -> Rule:
-        if isinstance(rule, KeyedRule):
-            rule = rule.rule
+    def find_one(self, rule: object, known: Mapping[str, Rule] | None = None) -> Rule:
         if isinstance(rule, str):
-            if rule.strip() not in known:
+            known, name = known or self.by_name, rule.strip()
+            if name not in known:
                 for site in self.sites:
                     site.routes()
                 known = {**self._of_views, **known}
-            if rule.strip() not in known:
+            if name not in known:
                 fix = suggest(rule, known) if known else "pass the Rule itself"
                 raise ConfigError(f"there is no rule named {brief(rule)}; {fix}")
-            return known[rule.strip()]
+            return known[name]
+        if isinstance(rule, KeyedRule):
+            rule = rule.rule
         if not isinstance(rule, Rule):
             raise bad_option("rule", rule, "use a rule's name, a named Rule, or a list of them")
         if not rule.parsed.named and not self.owns(rule):

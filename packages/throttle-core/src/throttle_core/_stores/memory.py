@@ -73,8 +73,8 @@ class MemoryStore:
         with self._lock.get():
             outcome = advance(batch, [*map(self._see, batch.keys)])
             for write in outcome.writes:
-                kind = _TYPES.get(outcome.weigh(write))
-                self._states[write[0]] = kind(write[1]) if kind else write[1]
+                weight = outcome.weigh(write)
+                self._states[write[0]] = _TYPES[weight](write[1]) if weight in _TYPES else write[1]
             if self._room < 0 or batch.now >= self._sweep_at:
                 self._keep_up(batch.keys, batch.now)
         return outcome

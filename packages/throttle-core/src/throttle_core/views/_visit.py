@@ -409,9 +409,9 @@ class Visit:
         """What the site's check joins: this visit's decision, or an outer layer's."""
         if self._decision is not None:
             return find_joinable(self._decision)
-        if DECISION_KEY not in request.raw or request.raw.get(_OWNER_KEY) is self.site:
+        if DECISION_KEY not in (raw := request.raw) or raw.get(_OWNER_KEY) is self.site:
             return None  # If it is our own, the environ is being used again for another request.
-        return find_joinable(request.raw[DECISION_KEY])
+        return find_joinable(raw[DECISION_KEY])
 
     def _begin(self, decision: Decision, outer: Decision | None) -> None:
         self._decision, self.is_repeat = decision, decision is outer
