@@ -20,7 +20,7 @@ def taking_a_slot():
 
 
 def used(store, batch):
-    return advance(batch, store.get(batch.keys, NOW)).counters[0].used - 1
+    return advance(batch, store.get(batch.keys, NOW))._list_counters()[0].used - 1
 
 
 def midway(batch, action):

@@ -24,7 +24,6 @@ from ._visit import (
     Refused,
     ensure_visit,
     find_visit,
-    raise_if_refused,
     render,
 )
 
@@ -63,7 +62,8 @@ def _wrap_dispatch(dispatch: _Step, site: FlaskSite) -> _Step:
         try:
             if site.checks_every_request():
                 visit = ensure_visit()
-                raise_if_refused(visit.enter(visit.describe(), visit.find_route()))
+                if not (decision := visit.enter(visit.describe(), visit.find_route())).allowed:
+                    raise Refused(decision)
             return dispatch(*args)
         except Refused as refused:
             return _handle(refused, *args)

@@ -51,7 +51,6 @@ def bounded(count: int) -> int:
 Admitted = tuple[bytes, int, tuple[int, int]]
 """What `stored` gives, and then what `read_standing` gives."""
 
-
 USUAL_SKEW = 1000
 """How far apart the clocks of servers, or two threads' readings of one clock, may well be."""
 

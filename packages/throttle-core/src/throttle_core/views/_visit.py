@@ -482,9 +482,8 @@ class _HeldBody:
             raise  # The body may have work left, in its own `close`.
         except BaseException as error:
             try:
-                if isinstance(
-                    error, Exception
-                ):  # An app may start its response only when iterated.
+                # An app may start its response only when it is iterated.
+                if isinstance(error, Exception):
                     visit.finish(500)
             finally:
                 visit.release()
