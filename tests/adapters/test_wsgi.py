@@ -8,7 +8,7 @@ import flask
 import pytest
 from werkzeug.test import create_environ
 
-from throttle_core import ConfigError, Limiter, Rule
+from throttle_core import ConfigError, Limiter, Rule, header
 from throttle_wsgi import ThrottleMiddleware
 
 FAILURES = Rule("5/minute", name="failures", count_if=lambda status: status == 401)
@@ -140,3 +140,23 @@ def test_flask_run_cannot_serve_the_app_inside_without_its_limit(monkeypatch):
     assert call(ThrottleMiddleware(inner, limit="9/s"), **create_environ())[1][0][0][:3] == "404"
     with pytest.raises(ConfigError, match="nothing is limited"):
         inner.test_client().get("/")
+
+
+def test_an_environ_with_a_type_keeps_its_headers():
+    """wsgiref copies the process's environment variables into each environ."""
+    rule = Rule("1/minute", key=header("X-API-Key"))
+    app = ThrottleMiddleware(answering([b""]), rules=rule)
+    started = [call(app, type="http", HTTP_X_API_KEY="ann")[1] for _ in range(2)]
+    assert [each[0][0][:3] for each in started] == ["200", "429"]
+
+
+def test_a_slot_that_a_generator_takes_is_released():
+    slot = Rule("1 at once", name="slot")
+
+    def app(environ, start_response):
+        start_response("200 OK", [])
+        decision = environ["throttle.decision"]
+        return (b"%d" % limited.limiter.hit(slot, within=decision).allowed for _ in "a")
+
+    limited = ThrottleMiddleware(app, limit="9/minute")
+    assert [list(call(limited)[0]) for _ in range(2)] == [[b"1"], [b"1"]]

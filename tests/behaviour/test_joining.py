@@ -1,5 +1,7 @@
 """`hit(..., within=decision)`: a view's own charges are part of its request."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from throttle_core import ConfigError, Limiter, RequestInfo, Rule
@@ -171,3 +173,33 @@ def test_a_joined_call_finds_its_own_client(clock):
     assert inner.decide(request, clock(), within=decision).quotas[0].key == "10.0.0.1"
     other = outer.hit("default", RequestInfo(remote_addr=OTHER), within=decision)
     assert (other.quotas[0].key, other.request.ip) == (OTHER, OTHER)
+
+
+def test_the_wait_takes_in_a_ban_that_the_refusal_itself_starts(make_site, clock):
+    errors = Rule("2/minute", name="errors", count_if=lambda status: status >= 400, ban="1h")
+    site = joining(make_site(rules=errors), Rule("1/10s", name="view"))
+    assert [site.get().retry_after for _ in range(3)] == [None, 10, 3600]
+    clock.advance(3600)
+    assert site.get().status == 200
+
+
+def test_the_apps_own_request_is_left_as_it_was(open_site):
+    site = open_site(limit="9/minute")
+    ours = RequestInfo(native=SimpleNamespace(user="robot"))
+    rule = Rule("1/minute", name="user", key=lambda request: getattr(request, "user", None))
+    assert joining(site, rule, key=ours).statuses(2) == [200, 429]
+
+
+def test_count_if_applies_to_every_one_of_many_calls(open_site):
+    rule = FAILURES.replace(limit="1000/hour")
+    site = joining(open_site(limit="9/minute"), *[rule] * 300, key="ann")
+    assert site.get().status == 200
+    assert site.limiter.peek(rule, "ann").remaining == 1000
+
+
+def test_a_long_chain_of_calls_can_be_finished():
+    limiter, rule = Limiter(), Rule("5000/minute", name="rows")
+    first = last = limiter.hit(rule, "ann", now=0)
+    for _ in range(1500):
+        last = limiter.hit(rule, "ann", within=last, now=0)
+    assert dict(limiter.finish(first, 200))["RateLimit-Remaining"] == "3499"

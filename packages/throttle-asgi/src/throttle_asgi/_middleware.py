@@ -102,9 +102,11 @@ class ThrottleMiddleware(LimiterHolder):
             if refusal := decision.response:
                 await _refuse(refusal, scope, receive, send)
             else:
-                await self.app(scope, receive, send_with_headers)
+                # On a repeat, only the outer layer sees the status that `count_if` must judge.
+                await self.app(scope, receive, send if visit.is_repeat else send_with_headers)
         except Exception:  # Not a cancellation, or hanging up would get a guess refunded.
-            await visit.afinish(500)
+            if not visit.is_repeat:
+                await visit.afinish(500)
             raise
         finally:
             if not visit.is_repeat:

@@ -23,11 +23,6 @@ from ._rules.rule_set import Asked, Rules
 from ._stores.protocol import Steps, Store, arun, do_all, run
 from ._stores.swaps import SharedValue
 
-_ONLY_HERE = (
-    "limiter.{}() reaches only this process, which is not a server. To reach a running server, use "
-    "the throttle command, or give the limiter a store=."
-)
-
 
 class Limiter:
     """Rules, and a store to count in. It is safe to share between threads, tasks and apps.
@@ -393,7 +388,7 @@ class Limiter:
         return settle(decision, cost, names, self._to_milliseconds(now))
 
     def _reset(self, rule: Rules, key: Asked, now: float | None) -> Steps[bool]:
-        self.engine.warn_if_alone(_ONLY_HERE.format("reset"))
+        self.engine.warn_of_no_server("limiter.reset()", "reset")
         yield from self.engine.refresh_controls(at := self._to_milliseconds(now))
         keys, prefixes = self._planner.find_stored(rule, key)
         results = [not keys or (yield from self.engine.store.delete(keys, at))]
@@ -403,7 +398,7 @@ class Limiter:
 
     def _ban(self, rule: Rules, key: Asked, duration: Duration, now: float | None) -> Steps[bool]:
         at, length = self._to_milliseconds(now), parse_duration("duration", duration)
-        self.engine.warn_if_alone(_ONLY_HERE.format("ban"))
+        self.engine.warn_of_no_server("limiter.ban()", "block")
         bans = self._planner.find_ban_keys(rule, key)
         return do_all([self.engine.ban(each, name, at + length, at) for each, name in bans])
 

@@ -22,6 +22,7 @@ def describe(native: Any, aliases: tuple[str, ...]) -> Request:
     # A copy of a request in Django 4.2.0, and a mock from ninja's test client, lack attributes.
     meta, match = request.META, getattr(request, "resolver_match", None)
     path, params = getattr(request, "path_info", ""), {} if match is None else match.kwargs
+    meta.setdefault("REQUEST_METHOD", request.method)
     peer, query = meta.get("REMOTE_ADDR"), meta.get("QUERY_STRING", "")
     # The headers come from META under ASGI too, since middleware may have changed them there.
     description = describe_request(native, request.method, path, peer, query, meta, params, aliases)

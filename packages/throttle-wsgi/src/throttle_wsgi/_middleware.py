@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterable
 from http.client import responses
+from types import GeneratorType
 from typing import Any, Unpack
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -90,7 +91,7 @@ class ThrottleMiddleware(LimiterHolder):
                 if isinstance(error, Exception):
                     visit.finish(500)
             raise
-        if not started or visit.holds_slots:
+        if not started or visit.holds_slots or type(body) is GeneratorType:  # It may take a slot.
             return visit.hold(body)
         visit.release()
         return body  # Untouched, which keeps wsgi.file_wrapper working.

@@ -2,7 +2,8 @@
 
 The calls of one request form a tree: a view's checks join the site's. A decision holds those that
 joined it, and refers only weakly to the one that it joined, so a request leaves no cycle behind.
-The names with an underscore are for the other modules of this folder, and for the visit.
+The names with an underscore are for the rest of the core. A refusal is false, so test an optional
+decision with `is None`.
 """
 
 import re
@@ -92,6 +93,8 @@ class Decision:
     _leases: Sequence[Any] = ()
     _on_lease: Callable[[], None] | None = None
     _is_answered = _awaits_status = _has_follow_up = False
+    _visit_id = 0
+    """That of the visit which was given its request, and which lets go of that at its end."""
     # A refusal is rendered once:
     _message: str | None = None
     _response: Response | None = None
@@ -296,15 +299,17 @@ class Decision:
 
     def _list_calls(self) -> "list[Decision]":
         """It, and then the calls that joined it or those, in the order in which they were made."""
-        calls = [self, *self._joined]
-        for each in self._joined:
-            if each._joined:
-                calls = sorted([*calls, *each._list_calls()[1:]], key=attrgetter("_serial"))
-        return calls
+        calls = [self]
+        for each in calls:
+            calls += each._joined
+        is_flat = len(calls) == 1 + len(self._joined)
+        return calls if is_flat else sorted(calls, key=attrgetter("_serial"))
 
     def _find_root(self) -> "Decision":
-        parent = self._parent and self._parent()
-        return self if parent is None else parent._find_root()
+        root = self
+        while root._parent is not None and (parent := root._parent()) is not None:
+            root = parent
+        return root
 
     def _restate(self, outcome: Outcome, now: int) -> Outcome:
         """Its own outcome as of a later time, and after any settlement."""

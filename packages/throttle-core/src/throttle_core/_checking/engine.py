@@ -109,7 +109,7 @@ class Engine:
             outcome = await arun(self.store.recover(outcome))
         return self._conclude(decision, outcome, within, will_retry)
 
-    def admit(self, request: Request, now: int) -> Decision:
+    def start_empty(self, request: Request, now: int) -> Decision:
         """A decision that charges nothing and is not reported, for a view's checks to join."""
         decision = Decision(request, self.planner.clients.find(request), (), now)
         decision._store, decision._styles = self.store, self.styles
@@ -147,7 +147,14 @@ class Engine:
         if self.controls and now not in self.controls.good_for and self.planner.enabled:
             yield from self.controls.refresh(now)
 
-    def warn_if_alone(self, message: str) -> None:
+    def warn_of_no_server(self, call: str, command: str) -> None:
+        """For a call by which a script may mean to change a running server's counts."""
+        self._warn_if_alone(
+            f"{call} reaches only this process, which is not a server. To reach a running server, "
+            f"use `throttle {command}`, or give the limiter a store=."
+        )
+
+    def _warn_if_alone(self, message: str) -> None:
         """Log this once, if the limiter has the default store and shares it with nobody."""
         if self.default_store is not None and self.default_store.server is None:
             self.store.warn_once(message)
@@ -162,11 +169,9 @@ class Engine:
         """Returns whether the request has been charged all of it already."""
         calls = within._find_root()._list_calls()
         ours = [each for each in calls if each._store.location == self.store.location]
-        charged = {(keys, charge.rates) for each in ours for charge, keys in each._list_keys()}
-        pairs = zip(decision._parts, decision._list_keys(), strict=True)
-        decision._set_parts(
-            [part for part, (charge, keys) in pairs if (keys, charge.rates) not in charged]
-        )
+        charged = {counter for each in ours if each._allowed for counter in _list_counters(each)}
+        pairs = zip(decision._parts, _list_counters(decision), strict=True)
+        decision._set_parts([part for part, counter in pairs if counter not in charged])
         return bool(ours) and decision._allowed and not (decision._parts or decision._failures)
 
     def _conclude(
@@ -224,10 +229,15 @@ class Engine:
         self._may_be_alone = False
         # Django's test client claims to be several processes.
         if raw.get("wsgi.multiprocess") and raw.get("SERVER_NAME") != "testserver":
-            self.warn_if_alone(
+            self._warn_if_alone(
                 "This server has several worker processes, and each counts alone. Give them a "
                 'store to share: "redis://...", "postgresql://..." or "sqlite:///limits.db".'
             )
+
+
+def _list_counters(call: Decision) -> list[object]:
+    """What each of its parts charges. One that costs nothing has not paid for one that does."""
+    return [(keys, charge.rates, charge.cost > 0) for charge, keys in call._list_keys()]
 
 
 def find_joinable(outer: object) -> Decision | None:

@@ -21,7 +21,8 @@ from .charges import Charge
 from .decision import Decision
 from .leases import list_leases
 
-# A WebSocket may join a call for each message, for days. The first few and the latest are kept.
+# A WebSocket may join a call for each message, for days. The first few and the latest are kept,
+# and any that still has a slot to release or a `count_if` to apply.
 _MOST_JOINED = 100
 _next_serial = count(1).__next__
 
@@ -33,8 +34,9 @@ def join(call: Decision, parent: Decision) -> None:
     joined.append(call)
     if len(joined) > _MOST_JOINED:
         with call._store.lock.get():
-            for each in joined[_MOST_JOINED // 2 : -1]:
-                if each.lease is None:
+            is_answered = parent._find_root()._is_answered
+            for each in joined[max(_MOST_JOINED // 2, len(joined) - _MOST_JOINED) : -1]:
+                if (is_answered or not each._awaits_status) and each.lease is None:
                     joined.remove(each)
                     break
     if not call._allowed and not (root := parent._find_root())._is_answered:
@@ -63,7 +65,7 @@ def answer(decision: Decision, status: int, styles: HeaderStyles) -> HeaderPairs
     root = decision if decision._parent is None else decision._find_root()
     refusal = root._refusal if status >= 400 else None
     # Each `count_if` has had its say by now, which may have changed the wait.
-    whole = refusal and refusal._outcome and _merge(root, refusal._now)
+    whole = _merge(root, refusal._now) if refusal is not None and refusal._outcome else None
     if whole and not whole.admitted:
         headers = styles.render(whole._find_tightest(True), whole.batch.changes, whole.batch.now)
     else:

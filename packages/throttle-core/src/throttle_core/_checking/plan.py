@@ -11,7 +11,7 @@ from .._http.identity import key_in
 from .._http.request import Request
 from .._http.response import Reason
 from .._rules.router import RequestList
-from .._rules.rule import KeyedRule, Rule, has_callbacks
+from .._rules.rule import KeyedRule, Rule, list_callbacks
 from .._rules.rule_set import namesakes_error
 from .charges import Charge, Charges, check_cost
 from .decision import Decision, Part
@@ -75,7 +75,7 @@ class Plan:
             parts = self._list_parts(decision, caller, asked, None)
         if self.on_failure and (failure := decision._take_error()):
             self.on_failure(failure)
-            plain = [step for step in self.steps if not has_callbacks(step.rule)]
+            plain = [step for step in self.steps if not list_callbacks(step.rule)]
             return replace(self, steps=plain, reads_request=False).prepare(request, now, client)
         decision._set_parts(parts)
         return decision

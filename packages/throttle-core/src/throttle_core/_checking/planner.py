@@ -13,7 +13,7 @@ from .._http.identity import PREFLIGHT
 from .._http.request import Request
 from .._http.response import Reason
 from .._rules.router import RequestList, Router
-from .._rules.rule import KeyedRule, Rule, has_callbacks, refuse_shared_ban, takes_method
+from .._rules.rule import KeyedRule, Rule, list_callbacks, refuse_shared_ban, takes_method
 from .._rules.rule_set import DEFAULT, Asked, Rules, RuleSet
 from .._stores.swaps import MANUAL_SUFFIX
 from .charges import Charges, SharedKeys, check_cost
@@ -207,7 +207,7 @@ class Planner:
         plan.reads_request = (
             self.identities.key is not None
             or method.upper() == "OPTIONS"  # It may be a CORS preflight.
-            or any(map(has_callbacks, rules))
+            or any(map(list_callbacks, rules))
             or any(each.tests for each in self.lists)
         )
         return plan

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._base.errors import bad_option
+from .._base.errors import ConfigError, bad_option
 
 HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 DECISION_KEY = "throttle.decision"
@@ -127,7 +127,7 @@ class Request:
         remote_addr: The peer of the connection, or None on a unix socket.
         headers: Any mapping, with repeated lines joined by commas.
         query: The query string, without its "?".
-        raw: The WSGI environ or the ASGI scope.
+        raw: The WSGI environ, the ASGI scope, or whatever else the adapter was given.
         ip: The client's address, behind any trusted proxies. None on a unix socket.
         address: The client as it is counted: IPv6 by its prefix, and "unix" if there is no address.
             Use this in keys.
@@ -185,9 +185,18 @@ def describe_request(
         raw: The WSGI environ or the ASGI scope, which has the headers.
         params: The values of the route's placeholders.
         other_paths: What else the path stands for, such as its translations.
+
+    Raises:
+        ConfigError: `raw` is neither of those.
     """
     peer = None if peer in ("", "localhost") else peer  # How WSGI servers name a unix socket.
-    headers = _ScopeHeaders(raw.get("headers", ())) if "type" in raw else _EnvironHeaders(raw)
+    headers: Headers
+    if "REQUEST_METHOD" in raw:
+        headers = _EnvironHeaders(raw)
+    elif raw.get("type") in ("http", "websocket"):
+        headers = _ScopeHeaders(raw.get("headers", ()))
+    else:
+        raise ConfigError("raw is no WSGI environ or ASGI scope: build a RequestInfo yourself")
     return Request(
         method, path or "/", peer, headers, query, raw, None, "", params, native, other_paths
     )
@@ -228,7 +237,7 @@ def detach(request: Request) -> None:
     if request.native is not None:
         request.raw = request.native = None
         request.params = request.params if isinstance(request.params, dict | ChainMap) else {}
-    elif raw is not None:
+    elif isinstance(raw, dict):
         request.raw = dict(raw)
         request.raw[DECISION_KEY] = None
     if type(headers) is _EnvironHeaders:

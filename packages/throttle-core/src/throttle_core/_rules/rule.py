@@ -254,9 +254,9 @@ def takes_method(rule: Rule, method: str) -> bool:
     return any(each.methods is None or method.upper() in each.methods for each in targets)
 
 
-def has_callbacks(rule: Rule) -> bool:
-    """Whether it reads more of a request than its method, path and client."""
-    return any(map(callable, (rule.when, rule.key, rule.limit, rule.cost, rule.anchor)))
+def list_callbacks(rule: Rule) -> list[object]:
+    """Its options that are computed for each request. With none, a plan needs only the client."""
+    return [*filter(callable, (rule.when, rule.key, rule.limit, rule.cost, rule.anchor))]
 
 
 def refuse_shared_ban(rule: Rule, key: KeyFunction | None) -> None:

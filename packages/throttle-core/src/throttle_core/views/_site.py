@@ -13,7 +13,7 @@ from .._limiter import Limiter, name_store
 from .._options import LimiterOptions
 from .._plugins import ask_frameworks
 from .._rules.keys import KeyWithFallback, Param, is_ready_made
-from .._rules.rule import Rule
+from .._rules.rule import Rule, list_callbacks
 from .._rules.rule_set import Rules
 from .._wrapping import make_limiter
 from ._limit import PlacedLimit, ViewLimit, find_limit_left_out
@@ -129,10 +129,7 @@ class Site:
     def calls_the_app(self, rules: Rules) -> bool:
         """Whether checking these rules runs a callback of the app's, which may block."""
         found = [self._planner.rule_set.find(each)[0] for each in several(rules)]
-        return self._has_callbacks or any(
-            _has_app_callback([rule.limit, rule.when, rule.key, rule.cost, rule.anchor])
-            for rule in found
-        )
+        return self._has_callbacks or any(_has_app_callback(list_callbacks(r)) for r in found)
 
     def learn(self, placed: PlacedLimit) -> tuple[Rule, ...]:
         """Return a limit's rules. From now on the limiter's calls find them by name.

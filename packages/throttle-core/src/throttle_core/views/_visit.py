@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from .._base.errors import ConfigError
 from .._checking.decision import Decision
@@ -22,7 +22,8 @@ from ._limit import PlacedLimit, find_replacing_rules
 from ._route import Route
 from ._site import Site
 
-_OWNER_KEY = "throttle.adapter"
+_SITES_KEY = "throttle.sites"
+"""In the environ or scope: the sites that its request has passed."""
 
 _Call = tuple[Plan, Request | None, Sequence[KeyedRule]]
 
@@ -347,55 +348,70 @@ class Visit:
     # The first call is the site's decision, and each later one joins it.
 
     def _join(
-        self, call: _Call, request: Request, limits: Sequence[PlacedLimit], is_repeat: bool = False
+        self,
+        call: _Call,
+        request: Request,
+        limits: Sequence[PlacedLimit],
+        skips_charged: bool = False,
     ) -> Decision:
         if self._decision is None and (first := self._plan_first(request)):
             self._decide(first, is_for_site=True)
         if not (decision := self.decision)._allowed:
             return decision
-        decision = self._decide(call, False, is_repeat)
+        decision = self._decide(call, False, skips_charged)
+        if decision._request is request:
+            decision._visit_id = id(self)
         if self.per_view_due:
             self._update_per_view(decision, limits)
         return decision
 
     async def _ajoin(
-        self, call: _Call, request: Request, limits: Sequence[PlacedLimit], is_repeat: bool = False
+        self,
+        call: _Call,
+        request: Request,
+        limits: Sequence[PlacedLimit],
+        skips_charged: bool = False,
     ) -> Decision:
         if self._decision is None and (first := self._plan_first(request)):
             await self._adecide(first, is_for_site=True)
         if not (decision := self.decision)._allowed:
             return decision
-        decision = await self._adecide(call, False, is_repeat)
+        decision = await self._adecide(call, False, skips_charged)
+        if decision._request is request:
+            decision._visit_id = id(self)
         if self.per_view_due:
             self._update_per_view(decision, limits)
         return decision
 
     def _plan_first(self, request: Request) -> _Call | None:
         """For a view's check that has no decision to join. None if an empty one will do."""
-        if not self.has_entered or DECISION_KEY in request.raw:
+        if not self.has_entered or (isinstance(request.raw, dict) and DECISION_KEY in request.raw):
             # Only the lists: the site's rules still wait for all of the app's middleware to run.
             return self._plan_lists_only(request)
-        self._begin(self._engine.admit(request, round(self.site.limiter.clock() * 1000)), None)
+        now = round(self.site.limiter.clock() * 1000)
+        self._begin(self._engine.start_empty(request, now), request, None)
         return None
 
-    def _decide(self, call: _Call, is_for_site: bool, is_repeat: bool = False) -> Decision:
+    def _decide(self, call: _Call, is_for_site: bool, skips_charged: bool = False) -> Decision:
         within = self._find_outer(call[1]) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
-        decision = self._engine.decide(*call, now, within, is_for_site or is_repeat)
+        decision = self._engine.decide(*call, now, within, is_for_site or skips_charged)
         if self._decision is None:
-            self._begin(decision, within)
+            self._begin(decision, call[1], within)
         if decision._failures:
             decision._raise_error()
         if decision._needs_follow_up and decision is not within and decision.delay:
             self.sleep(decision.delay)
         return decision
 
-    async def _adecide(self, call: _Call, is_for_site: bool, is_repeat: bool = False) -> Decision:
+    async def _adecide(
+        self, call: _Call, is_for_site: bool, skips_charged: bool = False
+    ) -> Decision:
         within = self._find_outer(call[1]) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
-        decision = await self._engine.adecide(*call, now, within, is_for_site or is_repeat)
+        decision = await self._engine.adecide(*call, now, within, is_for_site or skips_charged)
         if self._decision is None:
-            self._begin(decision, within)
+            self._begin(decision, call[1], within)
         if decision._failures:
             decision._raise_error()
         if decision._needs_follow_up and decision is not within and decision.delay:
@@ -409,16 +425,20 @@ class Visit:
         """What the site's check joins: this visit's decision, or an outer layer's."""
         if self._decision is not None:
             return find_joinable(self._decision)
-        if DECISION_KEY not in (raw := request.raw) or raw.get(_OWNER_KEY) is self.site:
-            return None  # If it is our own, the environ is being used again for another request.
+        if not isinstance(raw := request.raw, dict) or DECISION_KEY not in raw:
+            return None
+        if self.site in raw.get(_SITES_KEY, ()):
+            return None  # The environ is being used again, or was copied for a sub-request.
         return find_joinable(raw[DECISION_KEY])
 
-    def _begin(self, decision: Decision, outer: Decision | None) -> None:
+    def _begin(self, decision: Decision, request: Any, outer: Decision | None) -> None:
         self._decision, self.is_repeat = decision, decision is outer
-        if not self.is_repeat and decision._request is not None:
+        if not self.is_repeat:
+            decision._visit_id = id(self)
+        if isinstance(raw := request.raw, dict):
             # In place: a layer further in joins the decision, and one further out may read it.
-            raw = decision._request.raw
-            raw[DECISION_KEY], raw[_OWNER_KEY] = decision, self.site
+            passed = () if outer is None else raw.get(_SITES_KEY, ())
+            raw[DECISION_KEY], raw[_SITES_KEY] = decision, (*passed, self.site)
         self._watch_for_slots()
 
     def _watch_for_slots(self) -> None:
@@ -456,8 +476,9 @@ class Visit:
             decision._on_lease = decision._on_lease if keeper else None
             detached = None
             for call in decision._list_calls():
-                if call._request is not None and call._request is not detached:
-                    detach(detached := call._request)
+                # The request of a layer further in may live on, in a streamed body.
+                if call._visit_id == id(self) and call._request is not detached:
+                    detach(detached := cast(Request, call._request))
         return keeper, decision
 
 
