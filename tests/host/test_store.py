@@ -49,16 +49,19 @@ def test_a_process_that_only_listens_is_no_server_and_leaves_no_file(shared_memo
         assert (limiter.store.server, list(shared_memory.iterdir())) == (None, [])
 
 
-def test_reset_and_ban_say_when_they_reach_only_this_process(become_a_server, caplog):
+def test_an_operators_calls_say_when_they_reach_only_this_process(become_a_server, caplog):
     banning = Rule("5/hour", name="banning", ban="1h")
-    for limiter in Limiter(), Limiter(store="memory://"):
+    for limiter in Limiter(controls=True), Limiter(store="memory://", controls=True):
         limiter.reset(banning, "ann")
         limiter.ban(banning, "ann", "1h")
+        limiter.controls.remove(limiter.controls.block("203.0.113.9", duration="1h").id)
     become_a_server()
     Limiter().reset(banning, "ann")
     assert [message.partition(",")[0] for message in caplog.messages] == [
         "limiter.reset() reaches only this process",
         "limiter.ban() reaches only this process",
+        "limiter.controls.block() reaches only this process",
+        "limiter.controls.remove() reaches only this process",
     ]
 
 

@@ -178,6 +178,7 @@ class Controls:
         self, kind: str, target: dict[str, str], duration: Duration, now: float | None
     ) -> Steps[Control]:
         at = self._to_milliseconds(now)
+        self._engine.warn_of_no_server(f"limiter.controls.{kind}()", kind)
         new = Control(kind, (at + parse_duration("duration", duration)) / 1000, **target)
         yield from self._get_replica().edit(
             lambda controls: [*(each for each in controls if each.id != new.id), new], at
@@ -187,6 +188,7 @@ class Controls:
     def _remove(self, id: str, now: float | None) -> Steps[bool]:
         if not isinstance(id, str):
             raise bad_option("id", id, "pass a control's id")
+        self._engine.warn_of_no_server("limiter.controls.remove()", "controls --remove")
         wanted, at = id.strip().lower(), self._to_milliseconds(now)
         if all(each.id != wanted for each in (yield from self._get_replica().read(at))):
             return False

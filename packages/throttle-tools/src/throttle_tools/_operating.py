@@ -92,7 +92,7 @@ def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     """
     limiter, found, client = load_counter(app, rule, key, address)
     # A computed limit may have counted in a period that `status` does not try.
-    was_counted = _show_status(limiter, found, client) or callable(found.limit)
+    was_counted = _show_status(limiter, found, client, "Before the reset:") or callable(found.limit)
     if not ask(limiter, lambda: limiter.areset(found, client)):
         raise click.ClickException("the store did not confirm the reset")
     if was_counted:
@@ -122,9 +122,11 @@ def _explain(app: App, request: RequestInfo) -> None:
         say(f"These are not live counts: {why_not_live}.", "yellow")
 
 
-def _show_status(limiter: Limiter, rule: Rule, key: Client) -> bool:
+def _show_status(limiter: Limiter, rule: Rule, key: Client, heading: str = "") -> bool:
     """Whether anything is counted for this client."""
     require_live_store(limiter)
+    if heading:
+        say(heading)
     limiter.enabled = True  # One that is switched off still holds counts.
     if callable(rule.limit):
         return _show_use(limiter, rule, key)
