@@ -16,7 +16,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "throttle_django.ThrottleMiddleware",
 ]
-THROTTLE = {"limit": "100/minute", "store": os.environ.get("THROTTLE_STORE")}
+THROTTLE = {"limit": "100/minute"}
 CORS_ALLOWED_ORIGINS = ["https://app.example.com"]
 CORS_EXPOSE_HEADERS = ["Retry-After", "RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset"]
 DATABASES = {

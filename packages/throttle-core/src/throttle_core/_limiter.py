@@ -38,6 +38,7 @@ class Limiter:
     Attributes:
         clock: The function that gives the time. A test can set it to a `FakeClock`.
         controls: The calls that block, allow and override without a deploy.
+        sources: Where each option that was given came from, such as "the environment".
     """
 
     def __init__(self, **options: Unpack[LimiterOptions]) -> None:
@@ -47,6 +48,7 @@ class Limiter:
             ConfigError: An option cannot be used. The message names the fix.
         """
         self._options = with_defaults(options)
+        self.sources = {name: "the code" for name, value in options.items() if value is not None}
         self.clock = checks.callback("clock", self._options["clock"])
         self.engine = Engine(self._options, open_store(self._options["store"]))
         """For `throttle_core.views`. It is not public, and may change in any release."""
@@ -72,6 +74,7 @@ class Limiter:
     @enabled.setter
     def enabled(self, value: bool) -> None:
         self._planner.enabled = checks.flag("enabled", value)
+        self.sources["enabled"] = "the code"
 
     @property
     def rules(self) -> tuple[Rule, ...]:

@@ -26,6 +26,9 @@ class LimiterOptions(TypedDict, total=False):
     A plain middleware needs `limit`, `rules` or a `blocklist`. A limiter that you use only for
     calls such as `hit` needs none of them.
 
+    If `store`, `enabled`, `namespace`, `trusted_proxies` or `forwarded_header` is left out, it is
+    read from an environment variable such as `THROTTLE_STORE`. `Limiter` itself reads none of them.
+
     Attributes:
         limit: The rule named "default", in any form that `Rule` takes, like "100/minute".
         period: The duration that goes with a `limit` that is an int.

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ._base.checks import several
 from ._base.errors import ConfigError, bad_option
-from ._limiter import Limiter, name_store
+from ._environment import build_limiter
+from ._limiter import Limiter
 from ._options import LimiterOptions
 from ._plugins import ask_plugins
 
@@ -12,16 +13,16 @@ from ._plugins import ask_plugins
 def make_limiter(limiter: Limiter | None, options: LimiterOptions, app: object = None) -> Limiter:
     """Return `limiter`, or else make one from `options`. This is for an adapter's constructor.
 
+    Variables such as `THROTTLE_STORE` supply what `options` leave out.
     Pass the `app` too. It helps the default store to tell the limiter from others in the server.
 
     Raises:
-        ConfigError: Both were given, or the options would limit nothing.
+        ConfigError: Both were given, an option cannot be used, or the options would limit nothing.
     """
     if limiter is None:
-        limiter = Limiter(**options)
+        limiter = build_limiter(options, app)
         if not limiter.rules and not several(limiter.options["blocklist"]):
             raise ConfigError('a limiter needs limit= (like "100/minute"), rules= or a blocklist')
-        name_store(limiter, app)
         return limiter
     if not isinstance(limiter, Limiter):
         raise bad_option("limiter", limiter, 'pass a Limiter, or keywords like limit="100/minute"')

@@ -49,14 +49,25 @@ class DjangoSite(Site):
 
     def __init__(self) -> None:
         options = _read_options()
+        given = [name for name, value in options.items() if value is not None]
+        sources = dict.fromkeys(given, "the THROTTLE setting")
+        proxies = getattr(settings, "REST_FRAMEWORK", {}).get("NUM_PROXIES")
+        if isinstance(proxies, int) and not options.keys() & _OWN_PROXY_OPTIONS:
+            options["trusted_proxies"], sources["trusted_proxies"] = proxies, "NUM_PROXIES"
         super().__init__(options, "django")
-        self.given = {name for name, value in options.items() if value is not None}
+        self.limiter.sources.update(sources)
+        self.given = {*sources} if "limiter" in sources else {*self.limiter.sources}
+        if self.limiter.options["store"] is None:  # Its URL may name a cache in local memory.
+            self.given.discard("store")
         per_view = self.per_view.rules("per_view") if self.per_view else ()
         self.entering_calls_the_app = self.calls_the_app([*self.limiter.rules, *per_view])
         headers = self.limiter.options["headers"]
         styles = headers if isinstance(headers, Iterable) else [headers]
         self.finishing_calls_the_app = any(map(callable, styles))
         self._endpoints: dict[Chain, Endpoint] = {}
+
+    def resolve_store(self, option: object) -> object:
+        return resolve_store(option)
 
     def per_view_rules(self, route: Route | None) -> Sequence[Rule]:
         return () if isinstance(route, FileRoute) else super().per_view_rules(route)
@@ -130,16 +141,10 @@ def _read_options() -> dict[str, Any]:
     options = {str(name).strip().lower(): value for name, value in given.items()}
     if len(options) < len(given):
         raise ConfigError("the THROTTLE setting has one key twice, in different cases: drop one")
-    options = {
+    return {
         name: value if name in _ALWAYS_TEXT else _imported(name, value)
         for name, value in options.items()
     }
-    if "store" in options:
-        options["store"] = resolve_store(options["store"])
-    proxies = getattr(settings, "REST_FRAMEWORK", {}).get("NUM_PROXIES")
-    if isinstance(proxies, int) and not options.keys() & _OWN_PROXY_OPTIONS:
-        options["trusted_proxies"] = proxies
-    return options
 
 
 def has_middleware() -> bool:

@@ -21,6 +21,8 @@ class FlaskSite(Site):
         self._app = app
         self._config = app.config.get_namespace(_PREFIX)
         super().__init__({**options, **self._config}, app)
+        given = [name for name, value in self._config.items() if value is not None]
+        self.limiter.sources.update(dict.fromkeys(given, "app.config"))
         self._by_endpoint: dict[str, dict[str, Route]] = {}
 
     def routes(self, *, again: bool = False) -> Sequence[Route]:

@@ -15,7 +15,8 @@ from ._site import EXTENSION, FlaskSite, get_site
 class Throttle(Extension[Flask]):
     """Sets a Flask app up, so that the site's limits and those of its views are checked.
 
-    It takes a `Limiter` or the options for one. `THROTTLE_*` in `app.config` win over those.
+    It takes a `Limiter` or the options for one. `THROTTLE_*` in `app.config` win over those,
+    and environment variables such as `THROTTLE_STORE` supply what both leave out.
 
     Examples:
         >>> throttle = Throttle(Flask(__name__), limit="300/minute")

@@ -1,5 +1,6 @@
 """The command that lists an app's options and rules."""
 
+import os
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 from typing import Any
@@ -12,6 +13,8 @@ from ._loading import App, load_app
 from ._probing import store_failure, store_name
 from ._servers import SERVER, reach_counts
 from ._terminal import rate, say, table
+
+_FROM_VARIABLES = "store", "enabled", "namespace", "trusted_proxies", "forwarded_header"
 
 
 @click.command()
@@ -37,6 +40,7 @@ def rules(reference: str) -> None:
         say(f"Platform: {platform}, recognised from the environment")
     trusted = f"the nearest {proxies}" if isinstance(proxies, int) else _listed(proxies)
     say(f"Trusted proxies: {trusted or 'none'}; they set {header}")
+    _show_sources(limiter)
     for name in ("safelist", "blocklist"):
         if entries := _listed(options[name]):
             say(f"{name.title()}: {entries}")
@@ -53,6 +57,28 @@ def rules(reference: str) -> None:
         say(f"Exempt: {', '.join(exempt)}")
     if failure:
         raise click.ClickException(failure)
+
+
+def _show_sources(limiter: Limiter) -> None:
+    """Say where each option that a variable can set came from, and which variables are not used."""
+    by_source: dict[str, list[str]] = {}
+    for name in _FROM_VARIABLES:
+        source = limiter.sources.get(name, "the defaults")
+        shown = f"THROTTLE_{name.upper()}" if source == "the environment" else name
+        by_source.setdefault(source, []).append(shown)
+    for source, names in by_source.items():
+        say(f"From {source}: {', '.join(names)}")
+    for name in (*limiter.options, "per_view"):
+        variable, given_by = f"THROTTLE_{name.upper()}", limiter.sources.get(name)
+        if not os.environ.get(variable, "").strip("'\", \t\r\n") or given_by == "the environment":
+            continue
+        if name not in _FROM_VARIABLES:
+            why = f"throttle does not take {name} from the environment"
+        elif given_by:
+            why = f"{name} comes from {given_by}"
+        else:
+            why = "a Limiter that you make yourself reads no variables"
+        say(f"The variable {variable} is set, but {why}.", "yellow")
 
 
 def _paths_by_rule(app: App) -> dict[Rule, list[Any]]:

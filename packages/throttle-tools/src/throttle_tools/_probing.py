@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from ast import literal_eval
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import TypeVar
@@ -73,7 +74,9 @@ def _probe_keys(limiter: Limiter) -> list[str]:
 def store_name(limiter: Limiter) -> str:
     if (given := limiter.options["store"]) is None:
         return "the default, which the workers of one server share"
-    return _without_password(given.strip() if isinstance(given, str) else repr(given))
+    # The limiter keeps a URL as text whose repr hides the password.
+    shown = literal_eval(repr(given)) if isinstance(given, str) else repr(given)
+    return _without_password(shown.strip())
 
 
 def _without_password(text: str) -> str:

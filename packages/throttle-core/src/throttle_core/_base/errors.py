@@ -10,11 +10,15 @@ from urllib.parse import unquote
 log = logging.getLogger("throttle")
 
 _PASSWORD = re.compile(r"://[^:/\s]*:(\S+)@|password=([^&\s]+)", re.IGNORECASE)
+# In text that is one whole URL, a password may hold spaces. Redis has no use for a user alone.
+_PASSWORD_OF_URL = re.compile(
+    r"(?:://[^:/]*:|^\s*(?:redis|valkey)[\w+]*://(?=[^:]*@))(.+)@|password=([^&]+)", re.IGNORECASE
+)
 
 
 def without_passwords(message: str, url: str) -> str:
     """Hide the password of the store's URL, and of any URL that the message quotes."""
-    for match in _PASSWORD.finditer(f"{url} {message}"):
+    for match in (*_PASSWORD_OF_URL.finditer(url), *_PASSWORD.finditer(f"{url} {message}")):
         password = match[1] or match[2]
         message = message.replace(password, "***").replace(unquote(password), "***")
     return message
@@ -26,7 +30,7 @@ class SecretUrl(str):
     __slots__ = ()
 
     def __repr__(self) -> str:
-        return repr(without_passwords(self[:], ""))
+        return repr(without_passwords(self[:], self[:]))
 
 
 class ConfigError(ValueError):

@@ -8,6 +8,7 @@ from weakref import WeakSet
 from .._base.checks import flag
 from .._base.errors import ConfigError
 from .._checking.decision import Decision
+from .._environment import read_environment
 from .._http.response import NEVER_FITS, PROBLEMS
 from .._limiter import Limiter
 from .._options import LimiterOptions
@@ -62,13 +63,14 @@ class Extension(LimiterHolder, ABC, Generic[_App]):
     def enabled(self) -> bool:
         """Whether the limiter is on. Setting it switches every app's, even before `init_app`."""
         if self._limiter is None:
-            return not self._is_switched_off and bool(self._options.get("enabled", True))
+            return bool({**self._options, **read_environment(self._options)}.get("enabled", True))
         return self.limiter.enabled
 
     @enabled.setter
     def enabled(self, value: bool) -> None:
         self._is_switched_off = not flag("enabled", value)
-        self._options.pop("enabled", None)
+        if self._options["limiter"] is None:
+            self._options["enabled"] = value
         for limiter in self._limiters:
             limiter.enabled = value
 

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 from .._base.checks import no_unknown_options, several
 from .._base.errors import ConfigError, log
 from .._base.processes import make_lock
+from .._environment import build_limiter
 from .._http.request import Request
-from .._limiter import Limiter, name_store
 from .._options import LimiterOptions
 from .._plugins import ask_frameworks
 from .._rules.keys import KeyWithFallback, Param, is_ready_made
@@ -47,9 +47,10 @@ class Site:
         options = dict(options)
         limiter, per_view = options.pop("limiter", None), options.pop("per_view", None)
         given = cast(LimiterOptions, options)
-        self.limiter = Limiter(**given) if limiter is None else make_limiter(limiter, given)
         if limiter is None:
-            name_store(self.limiter, app)
+            self.limiter = build_limiter(given, app, self.resolve_store)
+        else:
+            self.limiter = make_limiter(limiter, given)
         self.per_view = None if per_view is None else ViewLimit([per_view], {})
         self._planner = self.limiter.engine.planner
         self._planner.rule_set.sites.add(self)
@@ -70,6 +71,10 @@ class Site:
         self._warnings: set[str] = set()
         hooks = (self.limiter.options[n] for n in ("key", "safelist", "blocklist", "on_decision"))
         self._has_callbacks = _has_app_callback([each for hook in hooks for each in several(hook)])
+
+    def resolve_store(self, option: object) -> object:
+        """Return what the `store` option stands for, if the framework has URLs of its own."""
+        return option
 
     def list_routes(self) -> Iterable[Route]:
         """Give all the app's routes. This is first called when the app is complete."""
