@@ -20,7 +20,7 @@ EXPORTS = {
         Keeper LimiterHolder OwedReleases PerProcess apply_or_undo choose_timeout
         read_signature
     """,
-    "throttle_core.testing": "FakeClock StoreConformance",
+    "throttle_core.testing": "FakeClock StoreConformance disabled isolated",
     "throttle_core.views": """
         Asked Extension LimitOptions PlacedLimit Rates Route Rules Site ViewLimit Visit decorate
         decorate_class describe_request find_site has_default_page has_own_message is_exempt

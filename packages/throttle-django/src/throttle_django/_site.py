@@ -57,8 +57,6 @@ class DjangoSite(Site):
         super().__init__(options, "django")
         self.limiter.sources.update(sources)
         self.given = {*sources} if "limiter" in sources else {*self.limiter.sources}
-        if self.limiter.options["store"] is None:  # Its URL may name a cache in local memory.
-            self.given.discard("store")
         per_view = self.per_view.rules("per_view") if self.per_view else ()
         self.entering_calls_the_app = self.calls_the_app([*self.limiter.rules, *per_view])
         headers = self.limiter.options["headers"]

@@ -103,7 +103,8 @@ class SimpleRateThrottle(LimiterThrottle, throttling.SimpleRateThrottle):
     def needs_shared_cache(cls) -> bool:
         """Whether its cache may be shared between hosts, and THROTTLE has no store to match."""
         site = get_site()
-        if site.given & {"store", "limiter"} or not site.limiter.enabled:
+        has_store = "limiter" in site.given or site.limiter.options["store"] is not None
+        if has_store or not site.limiter.enabled:
             return False
         backend = caches["default"] if cls.cache is cache else cls.cache
         return not isinstance(backend, LocMemCache | DummyCache)

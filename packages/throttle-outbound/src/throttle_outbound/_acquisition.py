@@ -31,8 +31,8 @@ class Gate:
 
     def __init__(self, limiter: Limiter, rules: PacerRules) -> None:
         self._limiter, self._rules = limiter, rules
-        self._unsent_pauses: dict[tuple[str, ...], float] = {}
-        """The ends of those that missed the store. Each is sent again before the next call."""
+        self._unsent_pauses: dict[tuple[object, ...], float] = {}
+        """The ends of those that missed a store. Each is sent to it before its next call."""
         # Pacers that agree in these share their slots.
         self._identity = limiter.options["store"], limiter.options["namespace"], rules.name
         # A forked child starts afresh, since it has none of its parent's waiters or threads.
@@ -102,7 +102,7 @@ class Gate:
             raise
 
     def _find_unsent_pause(self, key: Key) -> float | None:
-        until = self._unsent_pauses.get(identity := identify(key))
+        until = self._unsent_pauses.get(identity := (id(self._limiter.store), identify(key)))
         if until is not None and until <= self._limiter.clock():
             self._unsent_pauses.pop(identity, None)
             return None
@@ -112,7 +112,8 @@ class Gate:
         return max(round(until - self._limiter.clock(), 3), _SHORTEST_PAUSE)
 
     def _note_pause(self, key: Key, until: float, is_sent: bool) -> bool:
-        if until >= self._unsent_pauses.get(identity := identify(key), 0):
+        identity = id(self._limiter.store), identify(key)  # A test may have set the store aside.
+        if until >= self._unsent_pauses.get(identity, 0):
             if is_sent:
                 self._unsent_pauses.pop(identity, None)
             else:

@@ -32,7 +32,8 @@ from .reporting import Reporter
 class Engine:
     """What is behind one `Limiter`, and behind the visits of the sites that use it."""
 
-    def __init__(self, options: Mapping[str, Any], store: Store) -> None:
+    def __init__(self, options: Mapping[str, Any], store: Store, like: "Engine | None" = None):
+        """An engine that stands in for another, in a test, shares the keys and plans of `like`."""
         # The memory store cannot fail, and keeps no secret from this process. A subclass might.
         is_memory = type(store) is MemoryStore
         is_default = self._may_be_alone = options["store"] is None and not is_memory
@@ -41,8 +42,9 @@ class Engine:
         self.store = GuardedStore(store, url if isinstance(url, str) else "", is_default)
         self.direct_store = DirectStore(store, self.store.breaker)
         self._counting: Any = store if is_memory else self.store
-        self.keys = MemoryKeys(namespace) if is_memory else SharedKeys(namespace, not is_default)
-        self.planner = Planner(options, self.keys)
+        keys = MemoryKeys(namespace) if is_memory else SharedKeys(namespace, not is_default)
+        self.keys: SharedKeys = like.keys if like else keys
+        self.planner: Planner = like.planner if like else Planner(options, keys)
         self._on_store_error = check_store_error_policy(options["on_store_error"])
         self.styles = HeaderStyles(options["headers"])
         self._responder = optional_callback("response", options["response"], "request", "decision")

@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from ._clock import FakeClock
+from ._isolation import disabled, isolated
 
-__all__ = ["FakeClock", "StoreConformance"]
+__all__ = ["FakeClock", "StoreConformance", "disabled", "isolated"]
 
 if TYPE_CHECKING:
     from ._conformance import StoreConformance

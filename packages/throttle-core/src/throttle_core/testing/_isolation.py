@@ -1,0 +1,92 @@
+"""Keeping a test away from a limiter's real store.
+
+The limiter's parts are changed in place, because the app's sites, pacers and plugins hold them.
+So no request has to ask whether it is in a test.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from .._base.errors import bad_option
+from .._checking.engine import Engine
+from .._controls.replica import ActiveControls
+from .._limiter import Limiter
+from .._stores.breaker import Breaker
+from .._stores.memory import MemoryStore
+from ._clock import FakeClock
+
+
+@contextmanager
+def isolated(limiter: Limiter, *, start: float = 0.0) -> Iterator[FakeClock]:
+    """Make a limiter count from zero in memory, on a fake clock, until the block ends.
+
+    Inside the block the limiter is switched on, has no bans, controls or shared values, tells its
+    monitors nothing, and never calls its real store. Afterwards it is as it was. Blocks can nest.
+
+    Args:
+        limiter: The app's limiter, such as `throttle.limiter`, `get_limiter()` or `pacer.limiter`.
+        start: The time at which the clock starts, in seconds since 1970.
+
+    Yields:
+        The limiter's clock, which stands still until you call its `advance`.
+
+    Raises:
+        ConfigError: `limiter` is not a `Limiter`.
+
+    Examples:
+        >>> limiter = Limiter(limit="1/minute")
+        >>> with isolated(limiter) as clock:
+        ...     first = limiter.hit("default", "ann")
+        ...     clock.advance(120)
+        ...     first.allowed, limiter.hit("default", "ann").allowed
+        (True, True)
+    """
+    with _set_store_aside(limiter):
+        limiter.enabled = True
+        limiter.clock = clock = FakeClock(start)
+        yield clock
+
+
+@contextmanager
+def disabled(limiter: Limiter) -> Iterator[None]:
+    """Switch a limiter off until the block ends, so that every request passes.
+
+    As under `isolated`, it never calls its real store, and afterwards it is as it was.
+
+    Raises:
+        ConfigError: `limiter` is not a `Limiter`.
+    """
+    with _set_store_aside(limiter):
+        limiter.enabled = False
+        yield
+
+
+class _HeldOpen(Breaker):
+    def lets_through(self, now: int) -> bool:
+        return False
+
+
+@contextmanager
+def _set_store_aside(limiter: Limiter) -> Iterator[None]:
+    if not isinstance(limiter, Limiter):
+        raise bad_option("limiter", limiter, "pass a Limiter, such as throttle.limiter")
+    engine, planner = limiter.engine, limiter.engine.planner
+    options = {**limiter._options, "store": "memory://", "monitor": None}
+    stand_in = Engine(options, MemoryStore(), like=engine)
+    with ExitStack() as stack:
+
+        def change(part: object, **attributes: object) -> None:
+            stack.callback(vars(part).update, {name: getattr(part, name) for name in attributes})
+            vars(part).update(attributes)
+
+        # What is given its own value here gets that value back, whatever the test sets.
+        change(limiter, _options=options, clock=limiter.clock, sources={**limiter.sources})
+        change(planner, enabled=planner.enabled)
+        change(planner.controls, **vars(planner.controls))
+        planner.controls.adopt(ActiveControls())
+        # An earlier decision holds the real store. A slot that it releases now is sent afterwards.
+        change(engine.store, breaker=_HeldOpen(""))
+        # A shared value holds this object, whenever it was made.
+        change(engine.direct_store, **vars(stand_in.direct_store))
+        change(engine, **{**vars(stand_in), "direct_store": engine.direct_store})
+        yield
