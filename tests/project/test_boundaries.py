@@ -12,7 +12,8 @@ from ..support.processes import ROOT
 
 EXPORTS = {
     "throttle_core": """
-        PRIVATE_NETWORKS Batch Change ConfigError Control Decision Headers Limiter LimiterOptions
+        PRIVATE_NETWORKS Action
+        Batch Change ConfigError Control Decision Headers Limiter LimiterOptions
         MemoryStore Outcome Quota Reason Request RequestInfo Response Rule Store StoreError
         advance bearer everyone header hookimpl make_limiter param wrap
     """,

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from throttle_core import RequestInfo
+from throttle_tools._loading import load_app
 
 SITE = """
     from flask import Flask
@@ -62,6 +63,8 @@ def test_controls_are_added_explained_listed_and_removed(throttle, site):
         ("override export 5 --for 1h", '"5/minute"'),
         ("override export 5/hour --address --for 1h", "--address takes one KEY"),
         ("controls --remove \x1b[2J", r"no control has the id '\x1b[2J'"),
+        ("controls --history --remove 1", "either --history or --remove"),
+        ("controls --note why", "--note goes with --remove"),
     ],
 )
 def test_a_mistake_is_one_line_and_changes_nothing(throttle, site, arguments, said):
@@ -105,3 +108,46 @@ def test_a_digest_in_place_of_a_key_is_pointed_out(throttle, site, command):
         return throttle(command[0], site, *command[1:], "--key", key, "--for", "1h").out
 
     assert ["like a digest" in say(key) for key in ("#QTdGDA4L", "acme")] == [True, False]
+
+
+def test_the_history_has_each_action_with_its_user_and_note(throttle, site, monkeypatch):
+    monkeypatch.delenv("SUDO_USER", raising=False)
+    monkeypatch.setenv("LOGNAME", "ann")
+    assert throttle("controls", site, "--history").rows == ["No action is recorded."]
+    blocked = throttle("block", site, "203.0.113.9", "--for", "1h", "--note", "[red]\x1b[2J\n!")
+    throttle("allow", site, "--key", "sk-secret", "--for", "1h")
+    throttle("override", site, "export", "5/hour", "--for", "1h", "--note", "launch")
+    listed = throttle("controls", site).out
+    assert "ann: launch" in listed
+    assert "\x1b" not in listed
+    monkeypatch.setenv("SUDO_USER", "bob")
+    throttle("controls", site, "--remove", blocked.out.split()[1][:-1], "--note", "sorry")
+    throttle("reset", site, "export", "sk-secret", "--note", "ticket 7")
+    throttle("reset", site, "export", "192.0.2.1", "--address")
+    history = "\n".join(throttle("controls", site, "--history").rows)
+    assert re.sub(r"[\d-]{10} [\d:]{8}|(?<=key )[\w-]{16}", "_", history).splitlines() == [
+        "_ UTC bob: reset export for 192.0.2.1",
+        "_ UTC bob: reset export for key _ (ticket 7)",
+        "_ UTC bob: remove block 203.0.113.9 (sorry)",
+        "_ UTC ann: override export to 5/hour, until _ (launch)",
+        "_ UTC ann: allow key _, until _",
+        r"_ UTC ann: block 203.0.113.9, until _ ([red]\x1b[2J !)",
+    ]
+
+
+def test_a_note_that_is_too_long_stops_a_reset(throttle, site):
+    limiter = load_app(site).limiter
+    limiter.hit("default", "ann")
+    assert "at most 200" in throttle("reset", site, "default", "ann", "--note", "x" * 201).complaint
+    assert limiter.peek("default", "ann").remaining == 8
+
+
+def test_a_reset_is_recorded_without_controls_and_for_a_user_with_no_name(
+    throttle, app, monkeypatch
+):
+    monkeypatch.delenv("SUDO_USER", raising=False)
+    monkeypatch.setattr("getpass.getuser", lambda: {}["uid"])
+    site = app(SITE.format('store="sqlite:///limits.db"')) + ":app"
+    throttle("reset", site, "default", "ann")
+    assert "unknown: reset default for key" in throttle("controls", site, "--history").out
+    load_app(site).limiter.close()

@@ -3,6 +3,7 @@
 from ._base.errors import ConfigError, StoreError
 from ._checking.decision import Decision
 from ._controls.document import Control
+from ._controls.history import Action
 from ._counting.advance import Outcome, advance
 from ._counting.batch import Batch, Change
 from ._http.addresses import PRIVATE_NETWORKS
@@ -20,6 +21,7 @@ from ._wrapping import make_limiter, wrap
 
 __all__ = [
     "PRIVATE_NETWORKS",
+    "Action",
     "Batch",
     "Change",
     "ConfigError",

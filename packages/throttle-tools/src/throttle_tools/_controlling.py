@@ -1,16 +1,19 @@
 """The commands that add, list and remove controls."""
 
+import getpass
+import os
 import re
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 import click
 
-from throttle_core import Control, Limiter, Rule, StoreError
+from throttle_core import Action, Control, Limiter, Rule, StoreError
 from throttle_host import HostStore
 
-from ._loading import ADDRESS, load_app, load_counter, load_rule, warn_of_a_digest
+from ._loading import ADDRESS, Client, load_app, load_counter, load_rule, warn_of_a_digest
 from ._probing import ask, require_live_store
 from ._servers import SERVER
 from ._terminal import rate, say, table
@@ -30,6 +33,23 @@ _KEY = click.option(
     multiple=True,
     help="The client's key. If the key is a tuple, repeat the option for each part.",
 )
+_LONGEST_NAME, _LONGEST_NOTE = 100, 200
+
+
+def _check_note(context: click.Context, option: click.Parameter, note: str) -> str:
+    """Here, since a reset is made before it is recorded."""
+    if len(" ".join(note.split())) > _LONGEST_NOTE:
+        raise click.BadParameter(f"use at most {_LONGEST_NOTE} characters")
+    return note
+
+
+NOTE = click.option(
+    "--note",
+    metavar="TEXT",
+    default="",
+    callback=_check_note,
+    help="Why you do this. The history keeps it, with your user name.",
+)
 
 
 @click.command()
@@ -37,8 +57,9 @@ _KEY = click.option(
 @click.argument("client", required=False)
 @_KEY
 @_FOR
+@NOTE
 @SERVER
-def block(app: str, client: str | None, key: tuple[str, ...], duration: str) -> None:
+def block(app: str, client: str | None, key: tuple[str, ...], duration: str, note: str) -> None:
     """Block a client for a time, so that its requests get 403.
 
     APP is your app or limiter, as module:attribute. CLIENT is an address or a CIDR. To block every
@@ -46,7 +67,12 @@ def block(app: str, client: str | None, key: tuple[str, ...], duration: str) -> 
     """
     limiter = load_app(app).limiter
     warn_of_a_digest(key)
-    _add(limiter, lambda: limiter.controls.ablock(client, key=_key(key), duration=duration))
+    _add(
+        limiter,
+        lambda: limiter.controls.ablock(
+            client, key=_key(key), duration=duration, by=_find_user(), note=note
+        ),
+    )
 
 
 @click.command()
@@ -54,8 +80,9 @@ def block(app: str, client: str | None, key: tuple[str, ...], duration: str) -> 
 @click.argument("client", required=False)
 @_KEY
 @_FOR
+@NOTE
 @SERVER
-def allow(app: str, client: str | None, key: tuple[str, ...], duration: str) -> None:
+def allow(app: str, client: str | None, key: tuple[str, ...], duration: str, note: str) -> None:
     """Exempt a client from every limit for a time.
 
     APP is your app or limiter, as module:attribute. CLIENT is an address or a CIDR. To exempt a
@@ -64,7 +91,12 @@ def allow(app: str, client: str | None, key: tuple[str, ...], duration: str) -> 
     """
     limiter = load_app(app).limiter
     warn_of_a_digest(key)
-    _add(limiter, lambda: limiter.controls.aallow(client, key=_key(key), duration=duration))
+    _add(
+        limiter,
+        lambda: limiter.controls.aallow(
+            client, key=_key(key), duration=duration, by=_find_user(), note=note
+        ),
+    )
 
 
 @click.command()
@@ -74,9 +106,10 @@ def allow(app: str, client: str | None, key: tuple[str, ...], duration: str) -> 
 @_KEY
 @ADDRESS
 @_FOR
+@NOTE
 @SERVER
 def override(
-    app: str, rule: str, rates: str, key: tuple[str, ...], address: bool, duration: str
+    app: str, rule: str, rates: str, key: tuple[str, ...], address: bool, duration: str, note: str
 ) -> None:
     """Change a rule's rates for a time.
 
@@ -90,7 +123,10 @@ def override(
     else:
         limiter, found, asked = (loaded := load_app(app)).limiter, load_rule(rule, loaded), None
     given = _add(
-        limiter, lambda: limiter.controls.aoverride(found, rates, key=asked, duration=duration)
+        limiter,
+        lambda: limiter.controls.aoverride(
+            found, rates, key=asked, duration=duration, by=_find_user(), note=note
+        ),
     )
     _warn_of_new_counters(found, given)
     if given.key and _ADDRESS_LIKE.fullmatch(key[0].strip()):
@@ -102,30 +138,75 @@ def override(
 @click.command()
 @click.argument("app")
 @click.option("--remove", metavar="ID", help="Remove the control that has this id in the list.")
+@NOTE
+@click.option("--history", is_flag=True, help="List the last 200 actions of operators instead.")
 @SERVER
-def controls(app: str, remove: str | None) -> None:
+def controls(app: str, remove: str | None, note: str, history: bool) -> None:
     """List or remove the blocks, allows and overrides in force.
 
-    APP is your app or limiter, as module:attribute. The limiter needs controls=True.
+    APP is your app or limiter, as module:attribute. The limiter needs controls=True, except for
+    --history.
     """
+    if history and remove is not None:
+        raise click.UsageError("give either --history or --remove ID")
+    if note and remove is None:
+        raise click.UsageError("--note goes with --remove ID")
     limiter = load_app(app).limiter
-    if remove is not None:
-        if not _ask(limiter, lambda: limiter.controls.aremove(remove)):
+    if history:
+        _show_history(_ask_store(limiter, limiter.controls.ahistory))
+    elif remove is not None:
+        if not _ask(limiter, lambda: limiter.controls.aremove(remove, by=_find_user(), note=note)):
             raise click.ClickException(f"no control has the id {remove!r}")
         say("It is removed. Running servers follow within a second.", "bold")
     elif in_force := _ask(limiter, limiter.controls.alist):
         table(
-            ["Id", "Kind", "Target", "Limit", "Until (UTC)"],
-            ([each.id, each.kind, each.target, each.limit, _until(each)] for each in in_force),
-            text_columns=5,
+            ["Id", "Kind", "Target", "Limit", "Until (UTC)", "By"],
+            (
+                [c.id, c.kind, c.target, c.limit, _format_time(c.expires), _sign(c)]
+                for c in in_force
+            ),
+            text_columns=6,
         )
     else:
         say("No control is in force.")
 
 
+def _find_user() -> str:
+    """Who runs the command. Under sudo, that is the person and not the app's account."""
+    try:
+        name = os.environ.get("SUDO_USER", "").strip() or getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user that has no name.
+        name = ""
+    return name.strip()[:_LONGEST_NAME] or "unknown"
+
+
+def record_reset(limiter: Limiter, rule: Rule, client: Client, note: str) -> None:
+    """The reset has been made, so a failure here is only a warning."""
+    record = partial(limiter.controls.arecord, "reset", rule, client, by=_find_user(), note=note)
+    try:
+        ask(limiter, record)
+    except StoreError as error:
+        say(f"The reset is made, but the history may not show it: {error}", "yellow")
+
+
+def _sign(control: Control) -> str:
+    return ": ".join(filter(None, [control.by, control.note]))
+
+
+def _show_history(actions: list[Action]) -> None:
+    for each in actions:
+        what = f"{each.kind} {each.target}" + (f" to {each.limit}" if each.limit else "")
+        if each.expires and each.kind != "remove":
+            what += f", until {_format_time(each.expires)}"
+        note = f" ({each.note})" if each.note else ""
+        say(f"{_format_time(each.time)} UTC  {each.by or 'unknown'}: {what}{note}")
+    if not actions:
+        say("No action is recorded.")
+
+
 def describe(control: Control) -> str:
     what = f"{control.kind} {control.target}" + (f" to {control.limit}" if control.limit else "")
-    return f"{control.id}: {what}, until {_until(control)} UTC"
+    return f"{control.id}: {what}, until {_format_time(control.expires)} UTC"
 
 
 def _warn_of_new_counters(rule: Rule, override: Control) -> None:
@@ -155,6 +236,10 @@ def _ask(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:
         raise click.ClickException(
             "this limiter reads no controls: give it controls=True, and deploy"
         )
+    return _ask_store(limiter, call)
+
+
+def _ask_store(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:
     require_live_store(limiter)
     try:
         return ask(limiter, call)
@@ -167,5 +252,5 @@ def _key(parts: tuple[str, ...]) -> str | tuple[str, ...] | None:
     return parts[0] if len(parts) == 1 else parts or None
 
 
-def _until(control: Control) -> str:
-    return datetime.fromtimestamp(control.expires, UTC).strftime("%Y-%m-%d %H:%M:%S")
+def _format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S")

@@ -9,7 +9,7 @@ import click
 from throttle_core import Decision, Limiter, MemoryStore, Quota, RequestInfo, Rule
 from throttle_core.views import preview
 
-from ._controlling import describe
+from ._controlling import NOTE, describe, record_reset
 from ._loading import ADDRESS, App, Client, copy_limiter, load_app, load_counter
 from ._probing import ask, require_live_store, store_failure
 from ._reading.fields import path_and_query
@@ -83,8 +83,9 @@ def status(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
 @click.argument("rule")
 @click.argument("key", nargs=-1, required=True)
 @ADDRESS
+@NOTE
 @SERVER
-def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
+def reset(app: str, rule: str, key: tuple[str, ...], address: bool, note: str) -> None:
     """Clear one client's count and ban under a rule.
 
     APP is your app or limiter, as module:attribute. RULE is a rule's name, or a Rule as
@@ -95,6 +96,7 @@ def reset(app: str, rule: str, key: tuple[str, ...], address: bool) -> None:
     was_counted = _show_status(limiter, found, client, "Before the reset:") or callable(found.limit)
     if not ask(limiter, lambda: limiter.areset(found, client)):
         raise click.ClickException("the store did not confirm the reset")
+    record_reset(limiter, found, client, note)
     if was_counted:
         say()
         say("That is now reset. Running servers let the client in within a second.", "bold")

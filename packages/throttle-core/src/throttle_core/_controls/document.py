@@ -2,23 +2,31 @@
 
 After the tag and the expiry comes a JSON list of objects, compressed by zlib, whose checksum
 shows any damage. A control of a kind that this release does not know is kept, and does nothing.
+A field that it does not know is ignored, so workers of two releases can read one document.
 """
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
+from typing import Any, TypeVar
 
-from .._base.errors import ConfigError
+from .._base.errors import ConfigError, StoreError
 from .._base.rates import Rate, parse_rates
+from .._counting.batch import Batch, Change
 from .._counting.counter import HEAD, LARGEST_STATE, LASTING_TAG, Stored, emptied, is_mark
 from .._http.addresses import parse_network
+from .._stores.guard import DirectStore
+from .._stores.protocol import Steps
 
 MAX_CONTROLS = 1000
 _LONGEST_TEXT = 4_000_000
-_TEXTS = ("kind", "address", "key", "rule", "limit", "shown_key")
+_TEXTS = ("kind", "address", "key", "rule", "limit", "shown_key", "by", "note")
+_WRITTEN = (*_TEXTS, "created")
+_MOST_TRIES = 1000
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,9 @@ class Control:
         rule: For an override, the name of the rule.
         limit: For an override, the rates that apply instead of the rule's own.
         shown_key: For an override of a rule that has `show_key=True`, the key itself.
+        by: Who made it, if they said.
+        note: Why they made it.
+        created: When it was made. None if throttle 0.3 stored it.
     """
 
     kind: str
@@ -42,6 +53,9 @@ class Control:
     rule: str = ""
     limit: str = ""
     shown_key: str = ""
+    by: str = ""
+    note: str = ""
+    created: float | None = None
 
     @cached_property
     def id(self) -> str:
@@ -68,23 +82,7 @@ class Control:
 
 def read_controls(state: bytes | None) -> list[Control] | None:
     """None if it is damaged."""
-    if not state or is_mark(state):
-        return []
-    try:
-        unpacker = zlib.decompressobj()
-        text = unpacker.decompress(state[HEAD.size :], _LONGEST_TEXT)
-        is_whole = state[0] == LASTING_TAG and unpacker.eof and not unpacker.unused_data
-        return [*map(_control, json.loads(text))] if is_whole else None
-    except (
-        zlib.error,
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ):
-        return None
+    return unpack(state, _control)
 
 
 def write_controls(controls: Sequence[Control], now: int, replaced: bytes | None = None) -> Stored:
@@ -101,12 +99,10 @@ def write_controls(controls: Sequence[Control], now: int, replaced: bytes | None
     if len(controls) > MAX_CONTROLS:
         raise ConfigError(f"there are {MAX_CONTROLS:,} controls already: remove one, or use a CIDR")
     objects = [
-        {"expires": end_of(each), **{n: text for n in _TEXTS if (text := getattr(each, n))}}
+        {"expires": end_of(each), **{n: value for n in _WRITTEN if (value := getattr(each, n))}}
         for each in controls
     ]
-    text = json.dumps(objects).encode()
-    state = HEAD.pack(LASTING_TAG, expiry) + zlib.compress(text)
-    if len(state) > LARGEST_STATE or len(text) > _LONGEST_TEXT:
+    if (state := pack(objects, expiry)) is None:
         raise ConfigError(f"the controls would take over {LARGEST_STATE:,} bytes: remove some")
     return state, expiry - now
 
@@ -115,11 +111,52 @@ def end_of(control: Control) -> int:
     return round(control.expires * 1000)
 
 
+def pack(objects: Sequence[object], expiry: int) -> bytes | None:
+    """None if they do not fit in a state."""
+    text = json.dumps(objects).encode()
+    state = HEAD.pack(LASTING_TAG, expiry) + zlib.compress(text)
+    return None if len(state) > LARGEST_STATE or len(text) > _LONGEST_TEXT else state
+
+
+def unpack(state: bytes | None, build: Callable[[Any], _Item]) -> list[_Item] | None:
+    """None if it is damaged."""
+    if not state or is_mark(state):
+        return []
+    try:
+        unpacker = zlib.decompressobj()
+        text = unpacker.decompress(state[HEAD.size :], _LONGEST_TEXT)
+        is_whole = state[0] == LASTING_TAG and unpacker.eof and not unpacker.unused_data
+        return [*map(build, json.loads(text))] if is_whole else None
+    except (
+        zlib.error,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ):
+        return None
+
+
+def rewrite(
+    store: DirectStore, key: str, change: Callable[[bytes | None], Stored], now: int
+) -> Steps[bytes]:
+    """By compare-and-swap, so that two operators lose nothing. Returns the new state."""
+    state = yield from store.get(key, now)
+    for _ in range(_MOST_TRIES):
+        new, time_to_live = change(state)
+        swap = Change("swap", "", time_to_live, swap=(state, new))
+        outcome = yield from store.apply(Batch([key], [swap], now))
+        if outcome.admitted:
+            return new
+        (state,) = outcome.before
+    raise StoreError("other processes kept changing the controls, and this change was not stored")
+
+
 def _control(fields: dict[str, str]) -> Control:
     texts = {name: str(fields.get(name, "")) for name in _TEXTS}
-    control = Control(expires=int(fields["expires"]) / 1000, **texts)
-    _ = (
-        control.network,
-        control.rates,
-    )  # What cannot be read_controls must fail now, and not in a request.
+    created = float(fields["created"]) if "created" in fields else None
+    control = Control(expires=int(fields["expires"]) / 1000, created=created, **texts)
+    _ = control.network, control.rates  # What cannot be read must fail now, and not in a request.
     return control

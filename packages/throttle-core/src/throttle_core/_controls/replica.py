@@ -5,13 +5,13 @@ from itertools import count
 
 from .._base.errors import StoreError, log
 from .._base.processes import make_lock
-from .._counting.batch import Batch, Change
+from .._counting.counter import Stored
 from .._http.addresses import IPV6, NO_ADDRESS, Networks
 from .._http.clients import Client
 from .._http.identity import CUSTOM, NAMED_PEER, PREFLIGHT, digest, is_custom
 from .._stores.guard import DirectStore
 from .._stores.protocol import Steps
-from .document import Control, end_of, read_controls, write_controls
+from .document import Control, end_of, read_controls, rewrite, write_controls
 
 
 class Targets:
@@ -72,7 +72,6 @@ _REFRESH_EVERY = 1000
 _IN_AN_OUTAGE = 5000
 _TOO_OLD = 5000
 _SKEW = 5000  # The store's clock may be this far ahead, and so expire the controls early.
-_MOST_TRIES = 1000
 
 Edit = Callable[[list[Control]], list[Control]]
 
@@ -127,20 +126,11 @@ class ControlsReplica:
         return self._adopt(state, ticket, now)
 
     def edit(self, change: Edit, now: int) -> Steps[None]:
-        """By compare-and-swap, so that two operators lose nothing."""
-        state = yield from self._store.get(self._key, now)
-        for _ in range(_MOST_TRIES):
-            stored = self._adopt(state, self._ticket(), now)
-            new, time_to_live = write_controls(change(stored), now, state)
-            batch = Batch([self._key], [Change("swap", "", time_to_live, swap=(state, new))], now)
-            outcome = yield from self._store.apply(batch)
-            if outcome.admitted:
-                self._adopt(new, self._ticket(), now)
-                return
-            (state,) = outcome.before
-        raise StoreError(
-            "other processes kept changing the controls, and this change was not stored"
-        )
+        def write(state: bytes | None) -> Stored:
+            return write_controls(change(self._adopt(state, self._ticket(), now)), now, state)
+
+        new = yield from rewrite(self._store, self._key, write, now)
+        self._adopt(new, self._ticket(), now)
 
     def _adopt(self, state: bytes | None, ticket: int, now: int) -> list[Control]:
         """A reply that was on its way while this process changed a control must not undo that."""
