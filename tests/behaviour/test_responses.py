@@ -21,7 +21,7 @@ def test_the_default_refusal_is_short_problem_json(open_site):
     assert reply.json == {
         "title": "Too Many Requests",
         "status": 429,
-        "detail": "The rate limit is used up.",
+        "detail": "Too many requests. Try again in 60 seconds.",
         "retry_after": 60,
     }
     assert dict(reply.headers) == {
@@ -233,7 +233,7 @@ def test_the_message_is_that_of_the_rule_with_the_longest_wait(open_site, clock)
     assert (site.get().status, site.get().json["detail"]) == (200, "Slow down.")
     clock.advance(120)
     assert (site.get().status, site.get().json["detail"]) == (200, "Your 2 calls are used up.")
-    assert (calls, site.reached[0].message) == (["The rate limit is used up."], None)
+    assert (calls, site.reached[0].message) == (["Too many requests."], None)
 
 
 @pytest.mark.parametrize("message", ["", 5, lambda: "a", lambda decision: None])
@@ -276,5 +276,5 @@ def test_inside_a_response_callback_the_default_stays_json(open_site):
 
     site = open_site(limit="1/minute", response=respond)
     site.get()
-    assert site.get("/own", headers=BROWSER).body == b"The rate limit is used up."
+    assert site.get("/own", headers=BROWSER).body == b"Too many requests. Try again in 60 seconds."
     assert site.get(headers=BROWSER).body.startswith(b"<!doctype html>")

@@ -100,12 +100,13 @@ def _percent_encoded(unsafe: re.Match[str]) -> str:
 
 _QUOTA_EXCEEDED = "https://iana.org/assignments/http-problem-types#quota-exceeded"
 PROBLEMS = {
-    Reason.LIMITED: (HTTPStatus.TOO_MANY_REQUESTS, "The rate limit is used up."),
-    Reason.BANNED: (HTTPStatus.TOO_MANY_REQUESTS, "This client is banned for a time."),
-    Reason.BLOCKED: (HTTPStatus.FORBIDDEN, "This request is blocked."),
-    Reason.STORE_ERROR: (HTTPStatus.SERVICE_UNAVAILABLE, "The rate limit cannot be checked."),
+    Reason.LIMITED: (HTTPStatus.TOO_MANY_REQUESTS, "Too many requests."),
+    Reason.BANNED: (HTTPStatus.TOO_MANY_REQUESTS, "Your access is paused for now."),
+    Reason.BLOCKED: (HTTPStatus.FORBIDDEN, "This request is not allowed."),
+    Reason.STORE_ERROR: (HTTPStatus.SERVICE_UNAVAILABLE, "The service is not available right now."),
 }
-NEVER_FITS = "This request costs more than the limit allows, so it can never pass."
+NEVER_FITS = "This request needs more than your limit allows, so trying again will not help."
+DEFAULT_MESSAGES = {NEVER_FITS, *(message for _, message in PROBLEMS.values())}
 NO_STORE = ("Cache-Control", "no-store")
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 _UNITS = ("day", 86_400), ("hour", 3600), ("minute", 60)
@@ -117,10 +118,14 @@ _PAGE = """<!doctype html>
 <title>{title}</title>
 <body style="font: 1.1rem/1.5 system-ui; max-width: 34rem; margin: 15vh auto; padding: 1rem">
 <h1>{title}</h1>
-<p>{message}</p>
-{advice}</body>
+{paragraphs}</body>
 </html>
 """
+
+
+def add_advice(message: str, wait: int | None) -> str:
+    """Follow a default message with the wait. A rule's own `message=` is sent as it is."""
+    return f"{message} {_advise(wait)}" if wait and message in DEFAULT_MESSAGES else message
 
 
 def build_problem(
@@ -135,7 +140,8 @@ def build_problem(
     Given the names of the violated policies, it lists them as draft 10 does.
     """
     status, _ = PROBLEMS[reason]
-    body: dict[str, object] = {"title": status.phrase, "status": int(status), "detail": message}
+    detail = add_advice(message, wait)
+    body: dict[str, object] = {"title": status.phrase, "status": int(status), "detail": detail}
     if wait is not None:
         body["retry_after"] = wait
     if violated is not None:
@@ -154,16 +160,18 @@ def build_page(
 ) -> Response:
     """The default refusal for a person at a browser."""
     status, _ = PROBLEMS[reason]
-    advice = "" if wait is None else f"<p>Try again in {_describe_wait(wait)}.</p>\n"
-    page = _PAGE.format(title=status.phrase, message=html.escape(message), advice=advice)
+    repeats_title = message == PROBLEMS[Reason.LIMITED][1]
+    lines = ["" if repeats_title else html.escape(message), _advise(wait) if wait else ""]
+    paragraphs = "".join(f"<p>{line}</p>\n" for line in lines if line)
+    page = _PAGE.format(title=status.phrase, paragraphs=paragraphs)
     return _build(status, "text/html; charset=utf-8", page, limit_headers)
 
 
-def _describe_wait(seconds: int) -> str:
+def _advise(seconds: int) -> str:
     """It rounds up, so that whoever waits that long is let in."""
     unit, length = next((each for each in _UNITS if seconds >= 2 * each[1]), ("second", 1))
     count = -(-seconds // length)
-    return f"{count} {unit}{'s' * (count != 1)}"
+    return f"Try again in {count} {unit}{'s' * (count != 1)}."
 
 
 def _build(status: int, kind: str, text: str, limit_headers: HeaderPairs) -> Response:

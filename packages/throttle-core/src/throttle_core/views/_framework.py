@@ -9,7 +9,7 @@ from .._base.checks import flag
 from .._base.errors import ConfigError
 from .._checking.decision import Decision
 from .._environment import read_environment
-from .._http.response import NEVER_FITS, PROBLEMS
+from .._http.response import DEFAULT_MESSAGES, PROBLEMS, add_advice
 from .._limiter import Limiter
 from .._options import LimiterOptions
 from .._wrapping import LimiterHolder
@@ -86,20 +86,17 @@ class Extension(LimiterHolder, ABC, Generic[_App]):
         """Make the app's site from these options, and hook it into the app."""
 
 
-_DEFAULT_MESSAGES = {NEVER_FITS, *(message for _, message in PROBLEMS.values())}
-
-
 def status_of(refusal: Decision) -> tuple[int, str]:
     """Return a refusal's status (429, 403 or 503) and its message for the client.
 
     Unlike `refusal.response`, it calls no `response=` callback.
     """
-    return int(PROBLEMS[refusal.reason][0]), refusal.message or ""
+    return int(PROBLEMS[refusal.reason][0]), add_advice(refusal.message or "", refusal.retry_after)
 
 
 def has_own_message(refusal: Decision) -> bool:
     """Whether the message is a rule's `message=`, which should replace the framework's wording."""
-    return refusal.message not in _DEFAULT_MESSAGES
+    return refusal.message not in DEFAULT_MESSAGES
 
 
 def has_default_page(refusal: Decision) -> bool:
