@@ -1,14 +1,13 @@
 import pytest
 from app import app, throttle
 
-from throttle_core.testing import FakeClock
+from throttle_core.testing import isolated
 
 
 @pytest.fixture(autouse=True)
 def clock():
-    throttle.limiter.clock = clock = FakeClock()
-    throttle.limiter.clear()
-    return clock
+    with isolated(throttle.limiter) as clock:
+        yield clock
 
 
 def log_in(password):

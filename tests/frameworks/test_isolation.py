@@ -5,11 +5,14 @@ import os
 import re
 import subprocess
 import sys
+import unittest
 from datetime import date
 
 import flask
 import pytest
+from django.test import SimpleTestCase
 
+import throttle_django
 import throttle_flask
 from throttle_core import ConfigError, Limiter, MemoryStore, Rule, StoreError
 from throttle_core.testing import disabled, isolated
@@ -17,6 +20,7 @@ from throttle_outbound import Pacer
 
 from ..support.processes import ROOT
 from ..support.sites import CLIENT, OTHER
+from . import apps
 
 SLOT = Rule("1 at once", name="slot")
 BANS = Rule("1/hour", name="bans", ban="1d")
@@ -241,3 +245,21 @@ def test_the_manuals_tests_pass_with_limits_switched_off_and_no_real_store(tmp_p
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert (done.returncode, said in done.stdout + done.stderr) == (0, True), done
     assert not list(tmp_path.glob("real.db*"))
+
+
+def test_a_django_test_case_is_isolated(open_app, store):
+    app = open_app(apps.Django, store=store)
+    app.add("/", app.limit("1/hour"))
+    app.configure()
+
+    class Tests(SimpleTestCase):
+        def setUp(self):
+            self.enterContext(isolated(throttle_django.get_limiter()))
+
+        def test_one(self):
+            assert [self.client.get("/").status_code for _ in range(2)] == [200, 429]
+
+        test_two = test_one
+
+    result = unittest.defaultTestLoader.loadTestsFromTestCase(Tests).run(unittest.TestResult())
+    assert (result.testsRun, result.errors, result.failures, store.calls) == (2, [], [], [])
