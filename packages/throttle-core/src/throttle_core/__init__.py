@@ -13,7 +13,7 @@ from ._http.response import Reason, Response
 from ._limiter import Limiter
 from ._options import LimiterOptions
 from ._plugins import hookimpl
-from ._rules.keys import bearer, everyone, header, param
+from ._rules.keys import FromKey, bearer, everyone, from_key, header, param
 from ._rules.rule import Rule
 from ._stores.memory import MemoryStore
 from ._stores.protocol import Store
@@ -27,6 +27,7 @@ __all__ = [
     "ConfigError",
     "Control",
     "Decision",
+    "FromKey",
     "Headers",
     "Limiter",
     "LimiterOptions",
@@ -43,6 +44,7 @@ __all__ = [
     "advance",
     "bearer",
     "everyone",
+    "from_key",
     "header",
     "hookimpl",
     "make_limiter",

@@ -130,10 +130,10 @@ def _check(rule: Rule) -> None:
     # A rule that has no name of its own is named after its methods and path.
     if rule.replace(path="/unnamed", key=None).name != rule.name:
         raise ConfigError("give each Rule of a Pacer a name=: it names the counter in the store")
-    if any(map(callable, (rule.limit, rule.cost, rule.anchor))):
+    if rule.rates is None or callable(rule.cost) or not isinstance(rule.anchor, date | None):
         raise ConfigError(
-            f"rule {rule.name!r} computes a limit, cost or anchor from a request, and a Pacer has "
-            "none: use fixed ones, and pass the cost to acquire()"
+            f"rule {rule.name!r} computes a limit, cost or anchor from a request or key, and a "
+            "Pacer cannot: use fixed ones, and pass the cost to acquire()"
         )
     if rule.ban:
         raise ConfigError(

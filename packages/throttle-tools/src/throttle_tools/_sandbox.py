@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from throttle_core import Headers, Limiter, MemoryStore, Rule, everyone
+from throttle_core import FromKey, Headers, Limiter, MemoryStore, Rule, everyone, from_key
 
 from ._loading import copy_limiter
 from ._reading.fields import headers_in
@@ -93,6 +93,8 @@ class Sandbox:
         return self._watched(owner, entries, False)
 
     def _watched(self, owner: str, option: Any, if_it_raises: object) -> Any:
+        if isinstance(option, FromKey):
+            return from_key(self._watched(owner, option.function, if_it_raises))
         if not callable(option) or option is everyone:
             return option
         callback: Callable[[object], object] = option

@@ -71,14 +71,16 @@ def parse_duration(option: str, value: object) -> int:
     return round(milliseconds)
 
 
-def parse_rates(limit: object, period: int | None, least: int = 1) -> tuple[Rate, ...]:
-    """Its rates, shortest period first and slots last. A bare number goes with `period`."""
+def parse_rates(
+    limit: object, period: int | None, least: int = 1, unit: str | None = None
+) -> tuple[Rate, ...]:
+    """Its rates, shortest period first and slots last. A bare number has `period` and `unit`."""
     if (units := bare_number(limit)) is not None:
         if units == least == 0:
-            return (Rate(0, period or 1000),)  # Nothing fits, so any period will do.
+            return (Rate(0, period or 1000, unit),)  # Nothing fits, so any period will do.
         if period is None:
             raise bad_option("limit", limit, f'add period=60, or write "{brief(units)}/minute"')
-        return (Rate(_in_range(units, least, limit), period),)
+        return (Rate(_in_range(units, least, limit), period, unit),)
     texts = several(limit)
     if not all(isinstance(text, str) for text in texts):
         raise bad_option("limit", limit, f"use a whole number with a period, or {_RATE_FORMS}")
@@ -104,6 +106,12 @@ def bare_number(limit: object) -> int | None:
     return limit if is_int(limit) else None
 
 
+def find_unit(period: object) -> str | None:
+    """The unit of the calendar that a period names. "30 days" is no month."""
+    word = period.strip().lower().removeprefix("1").strip() if isinstance(period, str) else ""
+    return _CALENDAR_UNITS.get(_UNITS.get(word, 0))
+
+
 def _read_duration(text: str) -> float | None:
     match = _DURATION.fullmatch(text)
     if not text or not match or (unit := _UNITS.get(match[2] or "s")) is None:
@@ -121,10 +129,7 @@ def _read_rate(text: str, least: int, limit: object) -> Rate:
         raise bad_option("limit", limit, f"cannot read {brief(text)}; {_RATE_FORMS}")
     if not 1 <= period <= MAX_PERIOD:
         raise bad_option("limit", limit, f"use a period {_PERIOD_RANGE}")
-    unit = (
-        _CALENDAR_UNITS.get(round(period)) if match[2].removeprefix("1").strip() in _UNITS else None
-    )
-    return Rate(_in_range(int(match[1]), least, limit), round(period), unit)
+    return Rate(_in_range(int(match[1]), least, limit), round(period), find_unit(match[2]))
 
 
 def _in_range(units: int, least: int, limit: object) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
+from typing import Any
 from urllib.parse import quote
 
 from .._base.checks import is_int, not_awaitable
@@ -14,7 +15,7 @@ from .._counting.advance import ALGORITHMS, AT_ONCE
 from .._counting.batch import Change
 from .._counting.counter import MAX_COUNT
 from .._counting.fixed_window import Cycle, PeriodEnds
-from .._http.identity import digest
+from .._http.identity import digest, key_in
 from .._http.request import Request
 from .._rules.arguments import (
     algorithm_option,
@@ -23,6 +24,7 @@ from .._rules.arguments import (
     find_cycle,
     timezone_option,
 )
+from .._rules.keys import FromKey
 from .._rules.rule import Rule
 
 _NAMESPACE = re.compile(r"[!-z|~]{1,64}")
@@ -156,8 +158,9 @@ class Charges:
     def compute(
         self,
         rule: Rule,
+        identity: str,
         request: Request | None,
-        cost: int | None,
+        cost: int | None = None,
         override: tuple[Rate, ...] = (),
         anchor: date | None = None,
     ) -> Charge | None:
@@ -165,13 +168,15 @@ class Charges:
 
         `cost`, the rates of an `override` and `anchor` are used instead of the rule's own.
         """
-        rates = override if override and request is None else self.compute_rates(rule, request)
+        cannot_ask = request is None and callable(rule.limit)
+        rates = override if override and cannot_ask else self.compute_rates(rule, identity, request)
         if rates is None:
             return None
         if cost is None:
-            given = rule.cost(_need(request, rule, "cost")) if callable(rule.cost) else rule.cost
-            cost = check_cost(f"rule {rule.name!r}: cost", given)
-        cycle = self._compute_cycle(rule, request, anchor) if anchor or rule.anchor else None
+            cost = check_cost(f"rule {rule.name!r}: cost", _ask(rule, "cost", identity, request))
+        cycle = None
+        if anchor or rule.anchor:
+            cycle = self._find_cycle(rule, anchor or _ask(rule, "anchor", identity, request))
         return self.compile(rule, override or rates, cost, cycle)
 
     def compile(
@@ -189,32 +194,28 @@ class Charges:
         algorithm = self.find_algorithm(rule)
         check_rates(rule.name, algorithm, rule.burst, rates or rule.parsed.rates or ())
 
-    def compute_rates(self, rule: Rule, request: Request | None) -> tuple[Rate, ...] | None:
-        if not callable(rule.limit):
+    def compute_rates(
+        self, rule: Rule, identity: str, request: Request | None
+    ) -> tuple[Rate, ...] | None:
+        if rule.parsed.rates is not None:
             return rule.parsed.rates
-        limit = rule.limit(_need(request, rule, "limit"))
+        limit = _ask(rule, "limit", identity, request)
         if limit is None:
             return None
         not_awaitable(f"rule {rule.name!r}: limit", limit)
         parse = self._parse if isinstance(limit, str | int) else parse_rates
         try:
-            return parse(limit, rule.parsed.period, least=0)
+            return parse(limit, rule.parsed.period, 0, rule.parsed.unit)
         except ConfigError as error:
             raise ConfigError(f"rule {rule.name!r} computed {error}") from None
 
-    def _compute_cycle(self, rule: Rule, request: Request | None, anchor: date | None) -> Cycle:
+    def _find_cycle(self, rule: Rule, given: object) -> Cycle:
         if self.find_algorithm(rule) != "calendar":
             raise ConfigError(
                 f"rule {rule.name!r} does not use the calendar, so an anchor means nothing to it: "
                 'give the rule algorithm="calendar"'
             )
-        if anchor is None:
-            anchor = (
-                rule.anchor(_need(request, rule, "anchor"))
-                if callable(rule.anchor)
-                else rule.anchor
-            )
-            anchor = None if anchor is None else check_anchor(f"rule {rule.name!r}: anchor", anchor)
+        anchor = None if given is None else check_anchor(f"rule {rule.name!r}: anchor", given)
         return find_cycle(anchor, rule.timezone, self._timezone)
 
     def _compile(
@@ -291,12 +292,20 @@ def check_cost(source: str, cost: object) -> int:
     return min(cost, MAX_COUNT)
 
 
-def _need(request: Request | None, rule: Rule, option: str) -> Request:
+def _ask(rule: Rule, option: str, identity: str, request: Request | None) -> Any:
+    """An option's value for one client: fixed, or computed from the key or from the request."""
+    value = getattr(rule, option)
+    if isinstance(value, FromKey):
+        return value.function(key_in(identity))
+    if not callable(value):
+        return value
     if request is None:
         fix = "pass one in place of the key, like RequestInfo(remote_addr=..., headers=...)"
         if option == "anchor":
             fix = "give the anchor with the key, as in rule.on(key, anchor=...)"
         elif rule.key:
             fix += f", or use a Rule of the same name with a fixed {option}"
+        if option != "cost":
+            fix += ", or compute it with from_key()"
         raise ConfigError(f"rule {rule.name!r} computes its {option} from the request: {fix}")
-    return request
+    return value(request)

@@ -189,7 +189,7 @@ class Plan:
             return None
         override = controls.find_rates(rule, identity) if controls else ()
         if charge is None or override or cost is not None or anchor:
-            charge = self.charges.compute(rule, request, cost, override, anchor)
+            charge = self.charges.compute(rule, identity, request, cost, override, anchor)
         if charge is None:
             return None
         if charge.shows_key and rule.key and caller and caller.is_limiters_key(identity):

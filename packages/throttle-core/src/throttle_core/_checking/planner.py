@@ -13,7 +13,14 @@ from .._http.identity import PREFLIGHT
 from .._http.request import Request
 from .._http.response import Reason
 from .._rules.router import RequestList, Router
-from .._rules.rule import KeyedRule, Rule, list_callbacks, refuse_shared_ban, takes_method
+from .._rules.rule import (
+    KeyedRule,
+    Rule,
+    has_computed_charge,
+    list_callbacks,
+    refuse_shared_ban,
+    takes_method,
+)
 from .._rules.rule_set import DEFAULT, Asked, Rules, RuleSet
 from .._stores.swaps import MANUAL_SUFFIX
 from .charges import Charges, SharedKeys, check_cost
@@ -156,7 +163,8 @@ class Planner:
                 prefixes += [self._keys.build_prefix(rule.name, who) for who in both]
             else:
                 # A computed limit may skip this request, though another of the client's was banned.
-                found.append(charges.compile(rule, charges.compute_rates(rule, request) or (), 0))
+                computed = charges.compute_rates(rule, identity, request)
+                found.append(charges.compile(rule, computed or (), 0))
             keys += [name for charge in found for who in both for name in charge.keys_for(who)]
             if rule.ban and rule.count_if:
                 keys.append(self._keys.build_prefix(rule.name, both[0]) + "ban" + MANUAL_SUFFIX)
@@ -224,8 +232,7 @@ class Planner:
         steps = []
         for rule in rules:
             refuse_shared_ban(rule, rule.key or self.identities.key)
-            is_computed = any(map(callable, (rule.limit, rule.cost, rule.anchor)))
-            charge = None if is_computed else self.charges.compute(rule, None, None)
+            charge = None if has_computed_charge(rule) else self.charges.compute(rule, "", None)
             steps.append(Step(rule, charge, replaced_by.get(rule, ())))
         as_sent = dict(matches or ())
         lists = [

@@ -14,11 +14,12 @@ from .._base.rates import MAX_LIMIT, Duration, Rate, bare_number, parse_duration
 from .._counting.advance import ALGORITHMS
 from .._counting.fixed_window import Cycle
 from .._http.request import Request
+from .keys import FromKey
 from .paths import NO_METHOD, PathPattern, parse_path
 
-Limit = int | str | Sequence[str] | Callable[[Request], int | str | Sequence[str] | None]
+Limit = int | str | Sequence[str] | Callable[[Request], int | str | Sequence[str] | None] | FromKey
 Path = str | re.Pattern[str]
-Anchor = date | Callable[[Request], date | None]
+Anchor = date | Callable[[Request], date | None] | FromKey
 Bans = Duration | Sequence[Duration]
 Message = str | Callable[[Any], str]
 """Text, or a function of the `Decision`."""
@@ -28,12 +29,14 @@ _METHOD = re.compile(r"[A-Z][A-Z-]*")
 
 
 def parse_fixed_rates(
-    limit: Limit, given_period: object, period: int | None
+    limit: Limit, given_period: object, period: int | None, unit: str | None
 ) -> tuple[Rate, ...] | None:
+    if isinstance(limit, FromKey):
+        return None
     if callable(limit):
         checks.callback("limit", limit, "request")
         return None
-    rates = parse_rates(limit, period)
+    rates = parse_rates(limit, period, unit=unit)
     if period is not None and bare_number(limit) is None:
         raise bad_option("period", given_period, f"leave it out: {limit!r} names its own period")
     return rates
@@ -92,7 +95,7 @@ def parse_bans(ban: object) -> tuple[int, ...]:
 def check_anchor_option(anchor: Anchor | None) -> Anchor | None:
     if callable(anchor):
         return checks.callback("anchor", anchor, "request")
-    return None if anchor is None else check_anchor("anchor", anchor)
+    return anchor if isinstance(anchor, FromKey | None) else check_anchor("anchor", anchor)
 
 
 def check_message(message: Message | None) -> Message | None:
@@ -190,7 +193,8 @@ def check_rates(rule: str, algorithm: str | None, burst: int | None, rates: Sequ
     if algorithm == "calendar" and any(rate.limit and not rate.unit for rate in rates):
         raise ConfigError(
             f"rule {rule!r}: the calendar counts by one minute, hour, day, week, month or year, "
-            'written as a word, like "1000/month"; for other periods use algorithm="fixed-window"'
+            'written as a word, like "1000/month" or period="month"; for other periods use '
+            'algorithm="fixed-window"'
         )
 
 

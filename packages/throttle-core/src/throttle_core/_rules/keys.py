@@ -1,10 +1,11 @@
-"""Ready-made functions for `key=`, and the check on that option."""
+"""Ready-made functions for `key=`, the check on that option, and options that follow the key."""
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, cast
 
-from .._base.checks import optional_callback
+from .._base.checks import callback, optional_callback
 from .._base.errors import ConfigError, bad_option, suggest
 from .._http.identity import EVERYONE, KeyPart
 from .._http.request import Request, header_name
@@ -56,6 +57,38 @@ def everyone(request: Request) -> str:
     return EVERYONE
 
 
+@dataclass(frozen=True)
+class FromKey:
+    """What `from_key` returns. A rule's `limit`, `anchor` or `overage` may be one.
+
+    Attributes:
+        function: The function of the key.
+    """
+
+    function: Callable[[Any], Any]
+
+    def __repr__(self) -> str:
+        return f"from_key({getattr(self.function, '__name__', 'a function')})"
+
+
+def from_key(function: Callable[[Any], Any]) -> FromKey:
+    """Compute a rule's `limit`, `anchor` or `overage` from its key instead of from the request.
+
+    `hit`, `peek`, `reset` and the command then work with a bare key.
+
+    Args:
+        function: It is given the key as text, or as a tuple of text, at every check of the rule.
+
+    Examples:
+        `Rule(from_key(lambda org: plans[org].rates), key=find_org, name="plan")`
+    """
+    return FromKey(callback("from_key", function, "key"))
+
+
+def is_computed(option: object) -> bool:
+    return callable(option) or isinstance(option, FromKey)
+
+
 class Param:
     def __init__(self, name: str, is_optional: bool = False) -> None:
         self.name = name
@@ -87,7 +120,7 @@ class KeyWithFallback:
 
 def is_ready_made(key: object) -> bool:
     key = key.key if isinstance(key, KeyWithFallback) else key
-    return getattr(key, "__module__", None) == __name__
+    return callable(key) and getattr(key, "__module__", None) == __name__
 
 
 def key_option(key: KeyFunction | None) -> KeyFunction | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Never
 from .._base import checks
 from .._base.checks import StoreErrorPolicy
 from .._base.errors import bad_option
-from .._base.rates import Duration, Rate, parse_duration
+from .._base.rates import Duration, Rate, find_unit, parse_duration
 from .._http.identity import Key
 from .._http.request import Request
 from .arguments import (
@@ -33,7 +33,7 @@ from .arguments import (
     rules_algorithm,
     timezone_option,
 )
-from .keys import KeyFunction, Param, everyone, key_option
+from .keys import FromKey, KeyFunction, Param, everyone, is_computed, key_option
 from .paths import PathPattern
 from .router import Target, target
 
@@ -45,6 +45,8 @@ class ParsedRule(NamedTuple):
 
     rates: tuple[Rate, ...] | None
     period: int | None
+    unit: str | None
+    """The unit of the calendar that `period` names, if any."""
     bans: tuple[int, ...]
     lease: int
     max_delay: int
@@ -98,9 +100,10 @@ class Rule:
 
         Args:
             limit: Rates like "5/minute", "10 per 15 minutes" or "2/second; 3 at once"; or an int
-                that goes with `period`; or a function of the request that returns either. If it
-                returns None the rule is skipped, and 0 refuses the request.
-            period: The duration that goes with an int.
+                that goes with `period`; or a function of the request, or a `from_key`, that returns
+                either. If it returns None the rule is skipped, and 0 refuses the request.
+            period: The duration that goes with an int. For the calendar it is a word, like "day",
+                and with `from_key` it is "month" by default.
             path: One or several patterns, like "/items/{id}" or "POST /api/*". They share a
                 counter.
             methods: One or several HTTP methods. GET covers HEAD and a WebSocket handshake.
@@ -132,8 +135,8 @@ class Rule:
             max_delay: How long a request may queue instead of being refused. It implies the token
                 bucket.
             anchor: A date or datetime from which calendar periods start, such as the start of a
-                subscription; or a function of the request that returns one, or None for the plain
-                calendar. It implies the calendar.
+                subscription; or a function of the request, or a `from_key`, that returns one, or
+                None for the plain calendar. It implies the calendar.
             message: What a client is told when this rule refuses: text, or a function of the
                 decision that returns text.
             show_key: Declares that the rule's keys are not secret, as for a user's id. Monitors and
@@ -145,11 +148,14 @@ class Rule:
         """
         if unknown:
             checks.no_unknown_options(unknown, _ARGUMENTS)
-        period_ms = None if period is None else parse_duration("period", period)
-        rates = parse_fixed_rates(limit, period, period_ms)
+        self.algorithm = rules_algorithm(algorithm, burst, max_delay, timezone, anchor)
+        is_a_plan = isinstance(limit, FromKey) and self.algorithm == "calendar"
+        length = "month" if period is None and is_a_plan else period
+        period_ms = None if length is None else parse_duration("period", length)
+        rates = parse_fixed_rates(limit, period, period_ms, unit := find_unit(length))
         bans = parse_bans(ban)
         self.limit = limit
-        self.period = period_ms and period_ms / 1000
+        self.period = period_ms / 1000 if period_ms and period is not None else None
         self.rates = tuple((rate.limit, rate.period / 1000) for rate in rates or ()) or None
         seconds = tuple(length / 1000 for length in bans)
         self.ban = seconds[0] if len(bans) == 1 else seconds or None
@@ -168,7 +174,6 @@ class Rule:
                 raise key.missing_from(names)
         self.name = choose_name(name, self.methods, [pattern.text for pattern in patterns])
 
-        self.algorithm = rules_algorithm(algorithm, burst, max_delay, timezone, anchor)
         self.burst = burst_option(burst)
         self.timezone = None if timezone is None else timezone_option(timezone)
         self.anchor = check_anchor_option(anchor)
@@ -189,6 +194,7 @@ class Rule:
         self.parsed = ParsedRule(
             rates,
             period_ms,
+            unit,
             bans,
             lease_ms or _DEFAULT_LEASE,
             delay_ms,
@@ -222,6 +228,7 @@ class Rule:
         """Return a copy of the rule with these arguments changed."""
         arguments = {name: getattr(self, name) for name in _ARGUMENTS}
         arguments.update(
+            period=self.period and (self.parsed.unit or self.period),
             path=self.path or None,
             methods=self.methods or None,
             name=self.name if self.parsed.named else None,
@@ -256,7 +263,11 @@ def takes_method(rule: Rule, method: str) -> bool:
 
 def list_callbacks(rule: Rule) -> list[object]:
     """Its options that are computed for each request. With none, a plan needs only the client."""
-    return [*filter(callable, (rule.when, rule.key, rule.limit, rule.cost, rule.anchor))]
+    return [*filter(is_computed, (rule.when, rule.key, rule.limit, rule.cost, rule.anchor))]
+
+
+def has_computed_charge(rule: Rule) -> bool:
+    return any(map(is_computed, (rule.limit, rule.cost, rule.anchor)))
 
 
 def refuse_shared_ban(rule: Rule, key: KeyFunction | None) -> None:

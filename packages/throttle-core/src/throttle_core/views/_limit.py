@@ -17,7 +17,7 @@ from .._base.rates import Duration, bare_number
 from .._checking.plan import can_replace
 from .._http.request import Request
 from .._rules.arguments import Anchor, Bans, Limit, Message
-from .._rules.keys import KeyFunction, KeyWithFallback, everyone, key_option
+from .._rules.keys import FromKey, KeyFunction, KeyWithFallback, everyone, key_option
 from .._rules.rule import Rule
 
 Rates = Limit | Rule | Sequence[Rule]
@@ -111,6 +111,8 @@ class ViewLimit:
 
 
 def _as_one(rates: list[Any]) -> Limit:
+    if len(rates) > 1 and any(isinstance(rate, FromKey) for rate in rates):
+        raise ConfigError("from_key() stands alone in a limit: have it return all of the rates")
     if len(rates) == 1 or not any(map(callable, rates)):
         return rates[0] if len(rates) == 1 else rates
     for rate in rates:

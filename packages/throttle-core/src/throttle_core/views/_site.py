@@ -12,7 +12,7 @@ from .._environment import build_limiter
 from .._http.request import Request
 from .._options import LimiterOptions
 from .._plugins import ask_frameworks
-from .._rules.keys import KeyWithFallback, Param, is_ready_made
+from .._rules.keys import KeyWithFallback, Param, is_computed, is_ready_made
 from .._rules.rule import Rule, list_callbacks
 from .._rules.rule_set import Rules
 from .._wrapping import make_limiter
@@ -261,7 +261,7 @@ def _is_on_a_def(placed: PlacedLimit) -> bool:
 
 
 def _has_app_callback(options: Iterable[object]) -> bool:
-    return any(callable(each) and not is_ready_made(each) for each in options)
+    return any(is_computed(each) and not is_ready_made(each) for each in options)
 
 
 def _check_params(routes: list[Route]) -> None:
