@@ -104,6 +104,8 @@ def _rule_row(rule: Rule, limiter: Limiter, paths: list[Any]) -> list[str]:
         rule.burst and f"burst {rule.burst}",
         algorithm == "calendar" and (rule.timezone or options["timezone"]),
         rule.anchor and f"anchor {_name(rule.anchor)}",
+        rule.overage and f"overage {_name(rule.overage)}",
+        rule.notify_at and f"notify_at {' '.join(rule.notify_at)}",
         rule.cost != 1 and f"cost {_name(rule.cost)}",
         rule.count_if and f"count_if {_name(rule.count_if)}",
         bans and f"ban {' then '.join(f'{each:.12g}' for each in bans)} s",
@@ -114,7 +116,7 @@ def _rule_row(rule: Rule, limiter: Limiter, paths: list[Any]) -> list[str]:
     ]
     return [
         rule.name,
-        rates or f"from {_name(rule.limit)}",
+        rates or "from " * callable(rule.limit) + _name(rule.limit),
         _joined(conditions, " ") or ("the rest" if rule.name == "default" else "all"),
         _name(rule.key or options["key"] or "address"),
         _joined(extras, ", "),

@@ -161,8 +161,10 @@ def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
     algorithm = limiter.find_algorithm(rule)
     periods = [*_USUAL_PERIODS, f"{rule.period or 1}s"]
     rates = [f"1/{each}" for each in (_CALENDAR_PERIODS if algorithm == "calendar" else periods)]
-    fixed = dict.fromkeys(["period", "burst", "anchor"]) | {"algorithm": algorithm, "cost": 1}
-    probe = rule.replace(limit=[*rates, "1 at once"], name=rule.name, **fixed)
+    fixed = dict.fromkeys(["period", "burst", "anchor", "overage", "notify_at"])
+    probe = rule.replace(
+        limit=[*rates, "1 at once"], name=rule.name, algorithm=algorithm, cost=1, **fixed
+    )
     # A limiter reads a bare key as an address only for a rule of its own.
     own = [probe] if rule in limiter.rules else []
     copy = copy_limiter(limiter, limit=None, period=None, controls=False, rules=own)

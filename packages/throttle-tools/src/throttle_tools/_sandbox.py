@@ -85,6 +85,8 @@ class Sandbox:
             cost=self._watched(owner, rule.cost, 1),
             count_if=self._watched(owner, rule.count_if, True),
             anchor=self._watched(owner, rule.anchor, None),
+            overage=self._watched(owner, rule.overage, None),
+            notify_at=None,
         )
 
     def _list(self, owner: str, entries: Any) -> Any:
@@ -116,7 +118,7 @@ def under(algorithm: str, limiter: Limiter) -> Limiter:
     """The same limits, with this algorithm for every rule, and without the options of any other."""
     name = Rule("1/minute", algorithm=algorithm).algorithm
     dropped = ["burst", "max_delay"] * (name != "token-bucket")
-    dropped += ["timezone", "anchor"] * (name != "calendar")
+    dropped += ["timezone", "anchor", "overage", "notify_at"] * (name != "calendar")
     rules = [rule.replace(algorithm=name, **dict.fromkeys(dropped)) for rule in limiter.rules]
     return copy_limiter(
         limiter, limit=None, period=None, store="memory://", rules=rules, algorithm=name

@@ -24,8 +24,9 @@ from .._rules.arguments import (
     find_cycle,
     timezone_option,
 )
+from .._rules.billing import check_billable, count_overage
 from .._rules.keys import FromKey
-from .._rules.rule import Rule
+from .._rules.rule import Rule, is_billed
 
 _NAMESPACE = re.compile(r"[!-z|~]{1,64}")
 _LONGEST_RULE_NAME = 100
@@ -121,6 +122,8 @@ class Charge:
     cost: int
     cycle: Cycle | None
     """Where its calendar periods start, if it has an anchor."""
+    overage: int
+    """The units that its one rate allows beyond the plan. The change's limit includes them."""
     changes: tuple[Change, ...]
     """The rule's ban and strikes if it has those, and then each rate's change, after any seed."""
     keys_for: Callable[[str], tuple[str, ...]]
@@ -147,7 +150,7 @@ class Charges:
         self._timezone = timezone_option(timezone)
         self._keys = keys
         # By name, so that a rule which the app builds for each request replaces the one before.
-        self._compiled: dict[tuple[str, tuple[Rate, ...], int, Cycle | None], Charge] = {}
+        self._compiled: dict[tuple[str, tuple[Rate, ...], int, Cycle | None, int], Charge] = {}
         self._parse = lru_cache(maxsize=256, typed=True)(parse_rates)
 
     def find_algorithm(self, rule: Rule) -> str:
@@ -164,7 +167,7 @@ class Charges:
         override: tuple[Rate, ...] = (),
         anchor: date | None = None,
     ) -> Charge | None:
-        """Ask the rule's callbacks for its limit, cost and anchor. None if its limit skips it.
+        """Ask the rule's callbacks for what it charges. None if its limit skips it.
 
         `cost`, the rates of an `override` and `anchor` are used instead of the rule's own.
         """
@@ -177,22 +180,33 @@ class Charges:
         cycle = None
         if anchor or rule.anchor:
             cycle = self._find_cycle(rule, anchor or _ask(rule, "anchor", identity, request))
-        return self.compile(rule, override or rates, cost, cycle)
+        rates, overage = override or rates, 0
+        if rule.overage is not None:
+            given = _ask(rule, "overage", identity, request)
+            overage = count_overage(f"rule {rule.name!r}: overage", given, rates[0].limit)
+        return self.compile(rule, rates, cost, cycle, overage)
 
     def compile(
-        self, rule: Rule, rates: tuple[Rate, ...], cost: int, cycle: Cycle | None = None
+        self,
+        rule: Rule,
+        rates: tuple[Rate, ...],
+        cost: int,
+        cycle: Cycle | None = None,
+        overage: int = 0,
     ) -> Charge:
-        charge = self._compiled.get(key := (rule.name, rates, cost, cycle))
+        charge = self._compiled.get(key := (rule.name, rates, cost, cycle, overage))
         if charge is None or charge.rule is not rule:
             if len(self._compiled) >= _MOST_CACHED:
                 self._compiled = {}
-            charge = self._compiled[key] = self._compile(rule, rates, cost, cycle)
+            charge = self._compiled[key] = self._compile(rule, rates, cost, cycle, overage)
         return charge
 
     def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
         """Raise `ConfigError` unless these rates, or the rule's own, suit its algorithm."""
         algorithm = self.find_algorithm(rule)
         check_rates(rule.name, algorithm, rule.burst, rates or rule.parsed.rates or ())
+        if is_billed(rule):
+            check_billable(rule.name, algorithm, rates)
 
     def compute_rates(
         self, rule: Rule, identity: str, request: Request | None
@@ -219,11 +233,12 @@ class Charges:
         return find_cycle(anchor, rule.timezone, self._timezone)
 
     def _compile(
-        self, rule: Rule, rates: tuple[Rate, ...], cost: int, cycle: Cycle | None
+        self, rule: Rule, rates: tuple[Rate, ...], cost: int, cycle: Cycle | None, overage: int
     ) -> Charge:
-        self.check(rule, rates)
+        allowed = tuple(rate._replace(limit=rate.limit + overage) for rate in rates)
+        self.check(rule, allowed)
         changes: dict[str, Change] = {}
-        for rate in rates:
+        for rate in allowed:
             name, change = self._build_change(rule, rate, cost, cycle)
             if change.kind == "spend-log" and self._keys.outlive_a_release:
                 seed = _reuse_change("seed", rule.name, rate.period, dry_run=rule.dry_run)
@@ -239,6 +254,7 @@ class Charges:
             rates,
             cost,
             cycle,
+            overage,
             tuple(changes.values()),
             keys_for=self._keys.build_key_maker(rule.name, list(changes)),
             never_fits=is_too_costly and not rule.dry_run,
@@ -259,8 +275,9 @@ class Charges:
             lease, kind = rule.parsed.lease, AT_ONCE.kind("spend")
             slots = _reuse_change(kind, rule.name, lease, rate.limit, cost, dry_run=rule.dry_run)
             return AT_ONCE.counter_name(lease), slots
-        # A limit of 0 has no rate to refill at, and no burst gets round it.
-        name = self.find_algorithm(rule) if rate.limit else _WINDOW
+        name = self.find_algorithm(rule)
+        if not (rate.limit or (name == "calendar" and rate.unit)):
+            name = _WINDOW  # A limit of 0 has no rate to refill at, and no burst gets round it.
         algorithm, cycle = ALGORITHMS[name], cycle or Cycle(rule.timezone or self._timezone)
         return algorithm.counter_name(rate.period), _reuse_change(
             algorithm.kind("spend"),

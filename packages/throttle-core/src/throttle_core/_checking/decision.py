@@ -18,6 +18,7 @@ from .._controls.document import Control
 from .._counting.advance import Outcome, advance
 from .._counting.batch import Batch, Change, read_only
 from .._counting.counter import Counter
+from .._counting.fixed_window import read_period
 from .._counting.standing import (
     Standing,
     find_longest_wait,
@@ -356,11 +357,12 @@ class Decision:
         """By their keys. The outcome is its own, as of any time."""
         refusing, quotas = self._outcome.refusing if self._outcome else (), {}
         standings = iter(list_standings(outcome._list_counters(), not self._allowed))
+        counters = iter(outcome._list_counters())
         for (charge, keys), (_, identity) in zip(self._list_keys(), self._parts, strict=True):
             key, client = self._name_client(identity, charge.shows_key)
-            for name, rate in zip(keys, charge.changes, strict=True):
+            for name, rate, counter in zip(keys, charge.changes, counters, strict=False):
                 if rate.is_rate:
-                    each = next(standings)
+                    each, included = next(standings), rate.capacity - charge.overage
                     quotas[name] = Quota(
                         rate.rule,
                         key,
@@ -373,6 +375,9 @@ class Decision:
                         rate.rule in refusing and bool(each.banned_until or not each.has_room),
                         rate.dry_run,
                         each.banned_until / 1000 or None,
+                        included,
+                        max(each.used - included, 0),
+                        *read_period(counter),
                     )
         return quotas
 

@@ -24,7 +24,7 @@ class Step:
 
     rule: Rule
     charge: Charge | None
-    """Ready-made. None if the limit, the cost or the anchor is computed for each request."""
+    """Ready-made. None if any of it is computed for each request."""
     replaced_by: Collection[Rule] = ()
     """For the default rule and for `per_view`: the rules that take its place if they apply."""
 
@@ -205,7 +205,9 @@ class Plan:
                 raise namesakes_error(rule.name)
             if earlier := merged.get((rule, identity)):
                 total = check_cost("cost", earlier.cost + charge.cost)
-                charge = self.charges.compile(rule, charge.rates, total, charge.cycle)
+                charge = self.charges.compile(
+                    rule, charge.rates, total, charge.cycle, charge.overage
+                )
             elif rule.ban and any(other is rule for other, _ in merged):
                 raise ConfigError(
                     f"rule {rule.name!r} has a ban, so if one key exceeded the limit, the other "

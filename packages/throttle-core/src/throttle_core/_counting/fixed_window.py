@@ -11,6 +11,7 @@ from bisect import bisect_left
 from calendar import monthrange
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from struct import Struct
 
 from .batch import Change
@@ -124,6 +125,16 @@ class PeriodEnds:
             self._known = known = range(now, self._find_end(now))
         return known.stop
 
+    def find_period(self, end: int, length: int) -> tuple[datetime, datetime]:
+        """The start and the end, in its zone, of a period of about this length that ends then."""
+        ends = self
+        if self._find_end(end - 1) != end:  # The anchor has changed since the period began.
+            ends = PeriodEnds(self._unit, Cycle(self._zone, self._read_clocks(end)))
+        start = end - 2 * length
+        while (following := ends._find_end(start)) < end:
+            start = following
+        return self._to_datetime(start), self._to_datetime(end)
+
     def _find_end(self, now: int) -> int:
         shown = self._read_clocks(now)
         start = self._find_next_start(shown)
@@ -163,4 +174,17 @@ class PeriodEnds:
         return earliest + bisect_left(times, shown, key=self._read_clocks)
 
     def _read_clocks(self, time: int) -> datetime:
-        return (_EPOCH + time * _MILLISECOND).astimezone(self._zone).replace(tzinfo=None)
+        return self._to_datetime(time).replace(tzinfo=None)
+
+    def _to_datetime(self, time: int) -> datetime:
+        return (_EPOCH + time * _MILLISECOND).astimezone(self._zone)
+
+
+_find_period = lru_cache(4096)(PeriodEnds.find_period)
+
+
+def read_period(counter: object) -> tuple[datetime, datetime] | tuple[None, None]:
+    """The start and the end of a calendar's period. Other counters have none."""
+    if type(counter) is CalendarWindow and isinstance(ends := counter.change.ends, PeriodEnds):
+        return _find_period(ends, counter.stamp, counter.change.period)
+    return None, None

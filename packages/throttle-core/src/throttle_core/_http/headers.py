@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import lru_cache
 from numbers import Number
 from urllib.parse import quote
@@ -26,7 +27,7 @@ class Quota:
     Attributes:
         rule: The name of the rule that the rate belongs to.
         key: The client as it was counted: an address, or what the key gave. `repr` hides it.
-        limit: The most units that may be in use.
+        limit: The most units that may be in use: `included`, and any overage that is allowed.
         period: The rate's period in seconds, or 0 for a concurrency limit.
         remaining: How many more units would pass now.
         reset: The seconds until the window ends, or until a unit is free if none remains.
@@ -38,6 +39,10 @@ class Quota:
         dry_run: Whether the rule is a dry run.
         banned_until: When the client's ban under this rule ends, in seconds on the limiter's
             clock. None if there is no ban.
+        included: The limit without the rule's `overage`, which is what a plan includes.
+        overage: The units that are in use beyond `included`.
+        period_start: For the calendar, an aware datetime at which the period began. Otherwise None.
+        period_end: The same for the period's end.
     """
 
     rule: str
@@ -51,6 +56,10 @@ class Quota:
     refused: bool = False
     dry_run: bool = False
     banned_until: float | None = None
+    included: int = 0
+    overage: int = 0
+    period_start: datetime | None = None
+    period_end: datetime | None = None
 
 
 HeaderFunction = Callable[[tuple[Quota, ...]], Mapping[str, str | float]]

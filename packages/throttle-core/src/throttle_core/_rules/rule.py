@@ -33,6 +33,7 @@ from .arguments import (
     rules_algorithm,
     timezone_option,
 )
+from .billing import Overage, Thresholds, check_billable, check_overage_option, parse_thresholds
 from .keys import FromKey, KeyFunction, Param, everyone, is_computed, key_option
 from .paths import PathPattern
 from .router import Target, target
@@ -50,6 +51,7 @@ class ParsedRule(NamedTuple):
     bans: tuple[int, ...]
     lease: int
     max_delay: int
+    thresholds: tuple[int, ...]
     patterns: list[PathPattern]
     targets: list[Target]
     named: bool
@@ -58,8 +60,8 @@ class ParsedRule(NamedTuple):
 class Rule:
     """A limit, the requests that it applies to, and whose counter they are charged to.
 
-    A rule cannot be changed. Each argument can be read back, tidied, as an attribute: `path` and
-    `methods` as tuples, and durations in seconds.
+    A rule cannot be changed. Each argument can be read back, tidied, as an attribute: `path`,
+    `methods` and `notify_at` as tuples, and durations in seconds.
 
     Examples:
         >>> login = Rule("5/minute; 20/hour", path="POST /login", ban="1h", name="login")
@@ -92,6 +94,8 @@ class Rule:
         lease: Duration | None = None,
         max_delay: Duration | None = None,
         anchor: Anchor | None = None,
+        overage: Overage | None = None,
+        notify_at: Thresholds | None = None,
         message: Message | None = None,
         show_key: bool = False,
         **unknown: Never,
@@ -137,6 +141,11 @@ class Rule:
             anchor: A date or datetime from which calendar periods start, such as the start of a
                 subscription; or a function of the request, or a `from_key`, that returns one, or
                 None for the plain calendar. It implies the calendar.
+            overage: The units that may be used beyond the limit: an int, a percentage like "20%"
+                (rounded down), or a `from_key` that returns either. It needs a calendar rule with
+                one rate.
+            notify_at: Shares of the limit, like ["80%", "100%"], at which the limiter's
+                `on_threshold` is called. It needs a calendar rule with one rate.
             message: What a client is told when this rule refuses: text, or a function of the
                 decision that returns text.
             show_key: Declares that the rule's keys are not secret, as for a user's id. Monitors and
@@ -177,6 +186,11 @@ class Rule:
         self.burst = burst_option(burst)
         self.timezone = None if timezone is None else timezone_option(timezone)
         self.anchor = check_anchor_option(anchor)
+        self.overage = check_overage_option(overage)
+        thresholds = parse_thresholds(notify_at)
+        self.notify_at = tuple(f"{percent}%" for percent in thresholds)
+        if is_billed(self):
+            check_billable(self.name, self.algorithm, rates or ())
         check_rates(self.name, self.algorithm, self.burst, rates or ())
         lease_ms = 0 if lease is None else parse_duration("lease", lease)
         delay_ms = 0 if max_delay is None else parse_duration("max_delay", max_delay)
@@ -198,6 +212,7 @@ class Rule:
             bans,
             lease_ms or _DEFAULT_LEASE,
             delay_ms,
+            thresholds,
             patterns,
             targets,
             named=name is not None,
@@ -263,11 +278,16 @@ def takes_method(rule: Rule, method: str) -> bool:
 
 def list_callbacks(rule: Rule) -> list[object]:
     """Its options that are computed for each request. With none, a plan needs only the client."""
-    return [*filter(is_computed, (rule.when, rule.key, rule.limit, rule.cost, rule.anchor))]
+    options = rule.when, rule.key, rule.limit, rule.cost, rule.anchor, rule.overage
+    return [*filter(is_computed, options)]
 
 
 def has_computed_charge(rule: Rule) -> bool:
-    return any(map(is_computed, (rule.limit, rule.cost, rule.anchor)))
+    return any(map(is_computed, (rule.limit, rule.cost, rule.anchor, rule.overage)))
+
+
+def is_billed(rule: Rule) -> bool:
+    return rule.overage is not None or bool(rule.notify_at)
 
 
 def refuse_shared_ban(rule: Rule, key: KeyFunction | None) -> None:

@@ -17,6 +17,7 @@ from .._base.rates import Duration, bare_number
 from .._checking.plan import can_replace
 from .._http.request import Request
 from .._rules.arguments import Anchor, Bans, Limit, Message
+from .._rules.billing import Overage, Thresholds
 from .._rules.keys import FromKey, KeyFunction, KeyWithFallback, everyone, key_option
 from .._rules.rule import Rule
 
@@ -43,6 +44,8 @@ class LimitOptions(TypedDict, total=False):
     lease: Duration | None
     max_delay: Duration | None
     anchor: Anchor | None
+    overage: Overage | None
+    notify_at: Thresholds | None
     message: Message | None
     show_key: bool
     keep_per_view: bool
