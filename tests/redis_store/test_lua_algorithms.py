@@ -87,7 +87,7 @@ def test_a_log_starts_from_a_window_alike(agrees, limit, period, data):
     for _ in range(3):
         now += data.draw(waits)
         spend = Change("spend-log", "rule", period, 2 * limit, data.draw(sizes(limit)))
-        agrees([Change("seed", "rule", period), spend], now)
+        agrees([Change("read", "rule", period), spend], now)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from ._base.rates import Duration
 from ._checking.decision import Responder
 from ._checking.engine import read_system_clock
 from ._checking.reporting import Observer
+from ._checking.thresholds import OnThreshold
 from ._http.headers import HeaderFunction
 from ._rules.arguments import Limit
 from ._rules.keys import KeyFunction
@@ -62,6 +63,9 @@ class LimiterOptions(TypedDict, total=False):
             the default.
         on_decision: One or several functions that are given each decision of `decide` and `hit`.
             If one raises, that is logged and changes nothing.
+        on_threshold: A function `(quota, percent)` that is called when a client reaches a share in
+            a rule's `notify_at`: at most once for each client, period and plan, across all workers.
+            If it raises, that is logged and changes nothing.
         clock: A function that gives the time in seconds, to the adapters and to calls from your
             code. The default is `time.time`.
         enabled: With False, everything passes and nothing is counted. The default is True.
@@ -90,6 +94,7 @@ class LimiterOptions(TypedDict, total=False):
     headers: HeaderStyle | HeaderFunction | Iterable[HeaderStyle | HeaderFunction] | None
     response: Responder | None
     on_decision: Observer | Iterable[Observer] | None
+    on_threshold: OnThreshold | None
     clock: Callable[[], float]
     enabled: bool
     controls: bool
@@ -116,6 +121,7 @@ def with_defaults(given: LimiterOptions) -> LimiterOptions:
         "headers": "ratelimit",
         "response": None,
         "on_decision": None,
+        "on_threshold": None,
         "clock": read_system_clock,
         "enabled": True,
         "controls": False,

@@ -10,7 +10,7 @@ from throttle_core import Batch, Change, ConfigError
 from ._resp import BULK, command
 
 # The script knows actions and algorithms by their positions in these tables.
-_ACTIONS = ["spend", "check", "settle", "ban", "unban", "strikes", "seed"]
+_ACTIONS = ["spend", "check", "settle", "ban", "unban", "strikes", "read"]
 _ALGORITHMS = {
     "": "sliding_window",
     "-log": "sliding_log",

@@ -40,8 +40,8 @@ class SharedKeys:
         namespace:v1:{digest of the identity}:rule name:counter
 
     A counter is "ban", "ban-manual", "strikes", "places" for slots, or the period in milliseconds
-    with any suffix of its algorithm. The braces keep a client's counters in one slot of a Redis
-    cluster.
+    with any suffix of its algorithm. A calendar's, followed by "-reports", holds its thresholds. The
+    braces keep a client's counters in one slot of a Redis cluster.
     """
 
     _longest_plain = -1
@@ -107,6 +107,7 @@ class MemoryKeys(SharedKeys):
 
 _MOST_CACHED = 4096
 _WINDOW, _LOG = "sliding-window", "sliding-log"
+_REPORTS = "-reports"
 
 # Stores key their caches by a change's identity, so equal changes should be one object.
 _reuse_change = lru_cache(_MOST_CACHED)(Change)
@@ -125,13 +126,16 @@ class Charge:
     overage: int
     """The units that its one rate allows beyond the plan. The change's limit includes them."""
     changes: tuple[Change, ...]
-    """The rule's ban and strikes if it has those, and then each rate's change, after any seed."""
+    """The rule's ban and strikes if it has those, and then each rate's change. A read may stand
+    before that: of the seed of a log, or of the thresholds that have been reported."""
     keys_for: Callable[[str], tuple[str, ...]]
     """From a client's identity to the key of each change."""
     never_fits: bool
     """The cost is more than the limit, so the request is refused whatever the counts are."""
     needs_follow_up: bool
-    """There is more to do than to count: `count_if`, a slot, a queue, a dry run or `never_fits`."""
+    """It has `count_if`, a slot, a queue, a dry run, `never_fits` or `notifies`."""
+    notifies: bool
+    """Its last two changes read the thresholds that have been reported, and spend from the plan."""
     is_a_guard: bool
     """It has a ban, `count_if`, slots or a calendar, so by default an outage does not lift it."""
     shows_key: bool
@@ -241,9 +245,12 @@ class Charges:
         for rate in allowed:
             name, change = self._build_change(rule, rate, cost, cycle)
             if change.kind == "spend-log" and self._keys.outlive_a_release:
-                seed = _reuse_change("seed", rule.name, rate.period, dry_run=rule.dry_run)
+                seed = _reuse_change("read", rule.name, rate.period, dry_run=rule.dry_run)
                 changes[ALGORITHMS[_WINDOW].counter_name(rate.period)] = seed
+            elif rule.notify_at and change.ends and not rule.dry_run:
+                changes[name + _REPORTS] = _reuse_change("read", rule.name, rate.period)
             changes[name] = change
+        notifies = any(name.endswith(_REPORTS) for name in changes)
         is_too_costly = any(change.amount > change.capacity for change in changes.values())
         takes_slots = any(change.at_once for change in changes.values())
         if rule.ban:
@@ -259,8 +266,9 @@ class Charges:
             keys_for=self._keys.build_key_maker(rule.name, list(changes)),
             never_fits=is_too_costly and not rule.dry_run,
             needs_follow_up=any(
-                (rule.count_if, takes_slots, rule.max_delay, rule.dry_run, is_too_costly)
+                (rule.count_if, takes_slots, rule.max_delay, rule.dry_run, is_too_costly, notifies)
             ),
+            notifies=notifies,
             is_a_guard=any(
                 (rule.ban, rule.count_if, takes_slots, self.find_algorithm(rule) == "calendar")
             ),

@@ -7,7 +7,7 @@ decision with `is None`.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any
@@ -45,6 +45,7 @@ from .._http.response import (
 )
 from .._rules.rule import Rule
 from .._stores.guard import GuardedStore
+from .._stores.protocol import Steps
 from .charges import Charge
 
 Part = tuple[Charge, str]
@@ -78,6 +79,7 @@ class Decision:
     _store: GuardedStore
     _styles: HeaderStyles
     _responder: Responder | None
+    _report_thresholds: "Callable[[Decision, Outcome, Container[str]], Steps[None]] | None" = None
     _outcome: Outcome | None = None
     """None if nothing was counted."""
     _allowed, _degraded = True, False

@@ -1,6 +1,7 @@
 """The request path: prepare a call, ask the store, and conclude. Times are in milliseconds."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from time import time as seconds_since_1970
 from typing import Any, cast
 
@@ -23,10 +24,12 @@ from .._stores.protocol import DefaultStore, Steps, Store, arun, run
 from .._stores.swaps import MANUAL_SUFFIX, lengthen_bans
 from .charges import Charge, MemoryKeys, SharedKeys
 from .decision import Decision, check_decision
+from .leases import release
 from .ledger import follow_up, join
 from .plan import Plan
 from .planner import Planner
 from .reporting import Reporter
+from .thresholds import Thresholds
 
 
 class Engine:
@@ -49,6 +52,7 @@ class Engine:
         self.styles = HeaderStyles(options["headers"])
         self._responder = optional_callback("response", options["response"], "request", "decision")
         self.reporter = Reporter(options["on_decision"], options["log_refusals"])
+        self._thresholds = Thresholds(options["on_threshold"], self.store)
         self.controls: ControlsReplica | None = None
         if flag("controls", options["controls"]):
             adopt = self.planner.controls.adopt
@@ -83,7 +87,10 @@ class Engine:
         outcome = self._counting.apply(decision._batch) if decision._parts else None
         if outcome is not None and (not outcome.admitted or self.store.unsent):
             outcome = run(self.store.recover(outcome))
-        return self._conclude(decision, outcome, within, will_retry)
+        self._conclude(decision, outcome, within, will_retry)
+        if decision._needs_follow_up and outcome is not None:
+            run(self._report_thresholds(decision, outcome))
+        return decision
 
     async def adecide(
         self,
@@ -109,7 +116,10 @@ class Engine:
         outcome = await self._counting.aapply(decision._batch) if decision._parts else None
         if outcome is not None and (not outcome.admitted or self.store.unsent):
             outcome = await arun(self.store.recover(outcome))
-        return self._conclude(decision, outcome, within, will_retry)
+        self._conclude(decision, outcome, within, will_retry)
+        if decision._needs_follow_up and outcome is not None:
+            await arun(self._report_thresholds(decision, outcome))
+        return decision
 
     def start_empty(self, request: Request, now: int) -> Decision:
         """A decision that charges nothing and is not reported, for a view's checks to join."""
@@ -201,6 +211,15 @@ class Engine:
         if is_news or (self.reporter.observers and decision._allowed):
             self.reporter.report(decision)
         return decision
+
+    def _report_thresholds(self, decision: Decision, outcome: Outcome) -> Steps[None]:
+        if any(charge.notifies for charge, _ in decision._parts):
+            decision._report_thresholds = self._thresholds.report  # For its settlements.
+            try:
+                yield from self._thresholds.report(decision, outcome, outcome.batch.keys)
+            except BaseException:  # The caller is cancelled, and will never learn of its slots.
+                self.store.unsent.append(partial(release, decision))
+                raise
 
     def _decide_without_store(self, decision: Decision) -> None:
         """Follow the strictest `on_store_error` among the call's rules."""

@@ -146,6 +146,8 @@ def _amend(call: Decision, changes: dict[str, Change], now: int) -> Steps[bool]:
         for each in {call, *call._find_root()._list_calls()}:
             if each._outcome is not None and each._store is call._store:
                 each._later_states = (each._later_states or each._outcome._read_states()) | states
+        if call._report_thresholds and call._outcome:
+            yield from call._report_thresholds(call, call._restate(call._outcome, now), changes)
     return not call._degraded
 
 
@@ -169,7 +171,7 @@ def _build_settlements(
         for key, change in zip(keys, charge.changes, strict=True):
             if key in charged:
                 changes[key] = build_settlement(charged[key], cost)
-            elif change.kind == "seed" or (lifts_ban and not change.is_rate):
+            elif change.kind == "read" or (lifts_ban and not change.is_rate):
                 changes[key] = replace(change, kind="unban") if change.kind == "ban" else change
     return changes
 

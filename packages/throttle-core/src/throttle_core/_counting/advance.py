@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .ban import Ban, Strikes
 from .batch import Batch, Change, Write, batch_of, doing
-from .counter import LASTING_TAG, Counter, is_mark
+from .counter import LASTING_TAG, REPORTS_TAG, Counter, is_mark
 from .fixed_window import CalendarWindow, FixedWindow
 from .sliding_log import Seed, SlidingLog
 from .sliding_window import SlidingWindow
@@ -83,7 +83,8 @@ class Outcome:
 
         Returns:
             0 for a client that has used at most half of its limit, 1 if it has used more, 2 if it
-            has used all, 3 for a ban, and 4 for the controls, which must never be evicted.
+            has used all, 3 for a ban or a record of thresholds, and 4 for the controls, which must
+            never be evicted.
         """
         if self._left is not None:
             capacity = self.batch.changes[0].capacity
@@ -156,7 +157,7 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
     admitted = True
     for change, state in zip(batch.changes, states, strict=False):
         if change.kind not in _KINDS:
-            if change.kind == "seed":
+            if change.kind == "read":
                 counters.append(Seed(change, state))
             elif change.kind == "strikes":
                 counters.append(Strikes(change, state, batch.now))
@@ -212,4 +213,4 @@ def build_settlement(charged: Counter, cost: int) -> Change:
 
 def weigh_state(state: bytes) -> int:
     """What `Outcome.weigh` can tell from a state alone."""
-    return 4 if state[0] == LASTING_TAG else 3 if is_mark(state) else 0
+    return 4 if state[0] == LASTING_TAG else 3 if is_mark(state) or state[0] == REPORTS_TAG else 0

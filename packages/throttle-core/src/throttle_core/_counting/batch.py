@@ -17,7 +17,7 @@ class Change:
     ban      refuse while a ban lasts; if the rule's units do not fit, start one of `period`
     unban    end a ban
     strikes  right after a ban or unban: count the bans, and take each one's length from a list
-    seed     right before a log: read a sliding window, from which the log starts if it has no state
+    read     only read the state; right before a log that has none, it is the window to start from
     swap     alone in its batch: if the state is `swap[0]`, write `swap[1]` to live for `period`
 
     The first three are the sliding window's. The other algorithms' end in "-log", "-bucket",

@@ -21,6 +21,8 @@ MAX_COUNT = 10**15
 LARGEST_STATE = 100_000
 LASTING_TAG = 0xFB
 """That of the controls, which no store may drop to make room."""
+REPORTS_TAG = 0xFE
+"""That of the thresholds that a client has been told of."""
 
 _MARK_TAG = 0xF5
 HEAD = Struct(">Bq")

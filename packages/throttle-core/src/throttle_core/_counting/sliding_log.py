@@ -125,6 +125,7 @@ class Seed:
     """The sliding window's state for the same client and rate. A log with none starts from it.
 
     So counts outlive a change from the window to the log. The window's state is never written.
+    A read that stands before anything but a log has no effect.
     """
 
     __slots__ = ("_state", "change")

@@ -69,7 +69,8 @@ class Site:
         """Limits that are on no route, such as one that a view builds for each request."""
         self._unlisted_ever = 0
         self._warnings: set[str] = set()
-        hooks = (self.limiter.options[n] for n in ("key", "safelist", "blocklist", "on_decision"))
+        names = "key", "safelist", "blocklist", "on_decision", "on_threshold"
+        hooks = (self.limiter.options[name] for name in names)
         self._has_callbacks = _has_app_callback([each for hook in hooks for each in several(hook)])
 
     def resolve_store(self, option: object) -> object:

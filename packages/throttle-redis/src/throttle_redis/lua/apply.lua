@@ -4,7 +4,7 @@
 -- ARGV[1] packs one change for each key, and then the time. An error does not undo earlier writes,
 -- so all reading comes first. _script.py fills in the functions' bodies.
 
-local SPEND, SETTLE, BAN, UNBAN, STRIKES, SEED = 0, 2, 3, 4, 5, 6
+local SPEND, SETTLE, BAN, UNBAN, STRIKES, READ = 0, 2, 3, 4, 5, 6
 local LOG, SLOTS, LAST_ALGORITHM = 1, 5, 5
 local LARGEST_STATE = 10009
 
@@ -31,7 +31,7 @@ for i = 1, #KEYS do
   local action, algorithm, dry_run, rule, period, limit, capacity, amount, window, extra
   action, algorithm, dry_run, rule, period, limit, capacity, amount, window, extra, position =
     struct.unpack('<BBBHdddddd', ARGV[1], position)
-  if action > SEED or algorithm > LAST_ALGORITHM then
+  if action > READ or algorithm > LAST_ALGORITHM then
     return redis.error_reply('ERR unknown kind of change')
   end
 
@@ -42,7 +42,7 @@ for i = 1, #KEYS do
     end
     state, least_life = choose_state()
   end
-  seed = action == SEED and state or ''
+  seed = action == READ and state or ''
   local refuses, used, new_state, ttl, queues
   if action == BAN then
     refuses, new_state, ttl = ban(state, period)
