@@ -3,10 +3,21 @@
 from collections.abc import Sequence
 from datetime import date
 from math import ceil
+from typing import Any
 
 import click
 
-from throttle_core import Decision, Limiter, MemoryStore, Quota, RequestInfo, Rule
+from throttle_core import (
+    ConfigError,
+    Decision,
+    FromKey,
+    Limiter,
+    MemoryStore,
+    Quota,
+    RequestInfo,
+    Rule,
+    StoreError,
+)
 from throttle_core.views import preview
 
 from ._controlling import NOTE, describe, record_reset
@@ -16,6 +27,7 @@ from ._reading.fields import path_and_query
 from ._servers import SERVER, reach_counts
 from ._terminal import rate, say, table
 
+_MOMENT = "%Y-%m-%d %H:%M %Z"
 _CALENDAR_PERIODS = ["minute", "hour", "day", "week", "month", "year"]
 _USUAL_PERIODS = [
     *(f"{number}{unit}" for unit in "sm" for number in (1, 2, 3, 5, 10, 15, 20, 30)),
@@ -135,11 +147,13 @@ def _show_status(limiter: Limiter, rule: Rule, key: Client, heading: str = "") -
     # The period under way has its end stored, so any anchor will do for one that is computed.
     anchor = date.today() if callable(rule.anchor) else None
     asked = rule.on(key, 1 if callable(rule.cost) else None, anchor=anchor)
-    decision = ask(limiter, lambda: limiter.apeek(asked, key))
-    if decision.degraded:
-        raise click.ClickException("the store stopped answering")
+    decision = _peek(limiter, rule, asked, key)
+    if not (decision.quotas or decision.controls) and isinstance(rule.limit, FromKey):
+        raise click.ClickException(f"rule {rule.name!r} has no limit for this key")
     client = decision.quotas[0].client if decision.quotas else ""
     _show(decision, digest=client if client.startswith("#") and not rule.show_key else "")
+    for quota in decision.quotas:
+        _show_period(quota, knows_anchor=anchor is None)
     if (
         decision
         and not decision.controls
@@ -156,6 +170,34 @@ def _show_status(limiter: Limiter, rule: Rule, key: Client, heading: str = "") -
     return True
 
 
+def _peek(limiter: Limiter, rule: Rule, asked: Any, key: Client) -> Decision:
+    try:
+        decision = ask(limiter, lambda: limiter.apeek(asked, key))
+    except Exception as error:
+        asks_the_app = any(isinstance(o, FromKey) for o in (rule.limit, rule.anchor, rule.overage))
+        if not asks_the_app or isinstance(error, ConfigError | StoreError):
+            raise
+        raise click.ClickException(
+            f"rule {rule.name!r} could not look this key up: its from_key function raised "
+            f"{type(error).__name__}: {error}"
+        ) from None
+    if decision.degraded:
+        raise click.ClickException("the store stopped answering")
+    return decision
+
+
+def _show_period(quota: Quota, knows_anchor: bool) -> None:
+    """What support is asked of a calendar rule."""
+    if quota.period_start is None or quota.period_end is None:
+        return
+    use = f"Used: {quota.used:,} of the {quota.included:,} included"
+    if allowed := quota.limit - quota.included:
+        use += f", with {quota.overage:,} in overage of the {allowed:,} allowed"
+    say(f"{use}.")
+    if knows_anchor:
+        say(f"Period: {quota.period_start:{_MOMENT}} to {quota.period_end:{_MOMENT}}.")
+
+
 def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
     """For a limit that only a real request could tell. A store cannot list a client's counters."""
     algorithm = limiter.find_algorithm(rule)
@@ -168,9 +210,7 @@ def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
     # A limiter reads a bare key as an address only for a rule of its own.
     own = [probe] if rule in limiter.rules else []
     copy = copy_limiter(limiter, limit=None, period=None, controls=False, rules=own)
-    decision = ask(copy, lambda: copy.apeek(probe, key))
-    if decision.degraded:
-        raise click.ClickException("the store stopped answering")
+    decision = _peek(copy, probe, probe, key)
     say(f"Rule {rule.name!r} computes its limit from each request, so the limit is not known here.")
     if until := max((quota.banned_until or 0 for quota in decision.quotas), default=0):
         say(f"The client is banned for {ceil(until - limiter.clock()):,} s more.", "red")

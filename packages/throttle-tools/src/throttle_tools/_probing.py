@@ -1,6 +1,7 @@
 """Reaching a store from the command, and naming it with no password."""
 
 import asyncio
+import os
 import re
 from ast import literal_eval
 from collections.abc import Awaitable, Callable
@@ -33,6 +34,8 @@ def ask(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:
                 if not error.waited or monotonic() > deadline:
                     raise
 
+    # A `from_key` may query Django's database, and this loop has no other task to hold up.
+    os.environ.setdefault("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
     return asyncio.run(once_connected())
 
 

@@ -204,6 +204,8 @@ class Engine:
             self._check_sharing(decision._request.raw)
         if decision._is_peek:
             return decision
+        if self.planner.new_calendars:
+            self._warn_of_calendars()
         if not decision._allowed:
             is_news = not will_retry
         elif is_news := decision._needs_follow_up:  # That includes a dry run, which may warn.
@@ -244,6 +246,15 @@ class Engine:
             decision._set_parts([part for part in decision._parts if choose(part[0]) != "allow"])
             decision._outcome = self.store.local.apply(decision._batch)
             decision._allowed = decision._outcome.admitted
+
+    def _warn_of_calendars(self) -> None:
+        names, self.planner.new_calendars = [*self.planner.new_calendars], set()
+        for name in names if self.default_store and self.default_store.server else ():
+            self.store.warn_once(
+                f"Rule {name!r} counts by the calendar, and the default store forgets its counts "
+                'when the server restarts. To keep them, set store= to "redis://...", '
+                '"postgresql://..." or "sqlite:///limits.db".'
+            )
 
     def _check_sharing(self, raw: Mapping[str, Any]) -> None:
         """Some servers, such as nginx Unit, give their workers no socket to be known by."""

@@ -63,6 +63,8 @@ class Planner:
         self.charges = Charges(keys, options["algorithm"], options["timezone"], rules)
         self.controls = ControlChecks(self.identities, self.charges, self.lists)
         self._keys = keys
+        self.new_calendars: set[str] = set()
+        """The names of calendar rules that have just been planned for. The engine takes them."""
         self._router = Router[Rule | RequestList](
             [
                 *((rule, rule.parsed.targets) for rule in rules),
@@ -232,6 +234,8 @@ class Planner:
         steps = []
         for rule in rules:
             refuse_shared_ban(rule, rule.key or self.identities.key)
+            if self.charges.find_algorithm(rule) == "calendar":
+                self.new_calendars.add(rule.name)
             charge = None if has_computed_charge(rule) else self.charges.compute(rule, "", None)
             steps.append(Step(rule, charge, replaced_by.get(rule, ())))
         as_sent = dict(matches or ())

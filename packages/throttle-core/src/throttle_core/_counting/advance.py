@@ -117,7 +117,8 @@ class Outcome:
             key: counter
             for key, counter in zip(self.batch.keys, self._list_counters(), strict=False)
             if isinstance(counter, Counter) and self.admitted
-            if counter.change.action == "spend" and counter.change.rule not in self.refusing
+            if counter.change.action == "spend"
+            if counter.change.rule not in self.refusing or counter.change.counts_past_limit
         }
 
     def _read_states(self) -> dict[str, bytes | None]:
@@ -181,7 +182,8 @@ def _advance_each(batch: Batch, states: Sequence[bytes | None]) -> Outcome:
         change = counter.change
         if change.action == "spend":
             # A dry run that refuses holds back only its own rule's charges.
-            if has_changed := admitted and change.amount > 0 and change.rule not in refusing:
+            is_spent = change.rule not in refusing or change.counts_past_limit
+            if has_changed := admitted and change.amount > 0 and is_spent:
                 counter.spend(change.amount)
         elif change.is_rate:
             has_changed = change.action == "settle" and counter.settle(change.amount, change.window)

@@ -61,6 +61,11 @@ class Change:
         object.__setattr__(self, "is_rate", action in ("spend", "check", "settle"))
         object.__setattr__(self, "capacity", self.burst or self.limit)
 
+    @property
+    def counts_past_limit(self) -> bool:
+        """Whether it is spent though its rule refuses, to show what a customer would have used."""
+        return self.dry_run and self.kind == "spend-calendar"
+
     def as_check(self) -> "Change":
         """Return a spend as the check of the same units, and any other change as it is."""
         return doing("check", self) if self.action == "spend" else self

@@ -51,7 +51,7 @@ class FixedWindow(Counter):
         self._end -= milliseconds
 
     def spend(self, units: int) -> None:
-        self.used += units
+        self.used = bounded(self.used + units)
 
     def settle(self, units: int, stamp: int) -> bool:
         before = self.used

@@ -129,7 +129,7 @@ class Rule:
                 does not change the counts.
             dry_run: Count requests, but refuse nothing, show in no header and affect no other rule.
                 A request that the rule would refuse logs a warning, and has the rule's name in
-                `decision.would_refuse`.
+                `decision.would_refuse`. Only the calendar counts such a request.
             on_store_error: "allow", "deny" or "local", instead of the limiter's.
             algorithm: "sliding-window", "sliding-log", "token-bucket", "fixed-window" or
                 "calendar", instead of the limiter's.

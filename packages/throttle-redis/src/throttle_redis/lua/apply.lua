@@ -5,7 +5,7 @@
 -- so all reading comes first. _script.py fills in the functions' bodies.
 
 local SPEND, SETTLE, BAN, UNBAN, STRIKES, READ = 0, 2, 3, 4, 5, 6
-local LOG, SLOTS, LAST_ALGORITHM = 1, 5, 5
+local LOG, CALENDAR, SLOTS, LAST_ALGORITHM = 1, 4, 5, 5
 local LARGEST_STATE = 10009
 
 -- Returns the units used; and, if adding the amount changes the state, the new state with its time
@@ -69,7 +69,10 @@ for i = 1, #KEYS do
     refusing[rule], offended[rule] = true, offended[rule] or algorithm ~= SLOTS
     admitted = admitted and dry_run == 1
   end
-  if new_state then writes[#writes + 1] = { KEYS[i], new_state, ttl, action, rule } end
+  if new_state then
+    local counts_past_limit = dry_run == 1 and algorithm == CALENDAR
+    writes[#writes + 1] = { KEYS[i], new_state, ttl, action, rule, counts_past_limit }
+  end
 end
 
 for i = 1, #writes do
@@ -79,7 +82,7 @@ for i = 1, #writes do
     redis.call('DEL', key)
   elseif action == SETTLE
     or action == BAN and offended[rule]
-    or action == SPEND and admitted and not refusing[rule]
+    or action == SPEND and admitted and (write[6] or not refusing[rule])
   then
     -- A state outlives a very short period, in case a server's clock lags behind Redis's.
     redis.call('SET', key, state, 'PX', string.format('%d', max(ttl, 1000)))

@@ -1,5 +1,4 @@
 -- The Lua implementation of the fixed window and of the calendar.
-local CALENDAR = 4
 local tag, ends, grace = 0xF8, now + period, 0
 -- Lua knows no time zones, so Python sends the end of the calendar's period.
 if algorithm == CALENDAR then tag, ends, grace = 0xF9, extra, 60000 end
