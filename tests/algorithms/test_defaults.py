@@ -1,8 +1,5 @@
 """Which algorithm a rule gets if it names none, and what becomes of the counts of 0.3."""
 
-import os
-import subprocess
-import sys
 from secrets import token_hex
 
 import pytest
@@ -13,7 +10,7 @@ from hypothesis import strategies as st
 from throttle_core import Limiter, Rule
 from throttle_flask import Throttle, limit
 
-from ..support.processes import ROOT
+from ..support.releases import run_in_0_3
 from ..support.stores import FlakyStore
 
 DAY, START = 86_400, 1_800_000_000
@@ -69,9 +66,8 @@ def test_a_log_starts_from_the_counter_only_once(store_url):
 
 
 WRITE = """
-import sys, throttle_core
+import sys
 from throttle_core import Limiter, Rule
-assert throttle_core.__file__.startswith(sys.argv[3])
 limiter = Limiter(store=sys.argv[1], namespace=sys.argv[2])
 for key, cost, days_ago in ("today", 900, 0.1), ("used up", 1000, 0.1), ("yesterday", 900, 1.5):
     now = 18e8 - days_ago * 86400
@@ -84,13 +80,8 @@ limiter.close()
 @pytest.mark.slow
 @pytest.mark.parametrize("store_url", ["redis", "sqlite", "postgres"], indirect=True)
 def test_what_0_3_counted_stays_counted(store_url, tmp_path):
-    """The release comes from this repository's history, so the clone must be a full one."""
-    archive = subprocess.check_output(["git", "archive", "5827f7d", "packages"], cwd=ROOT)
-    subprocess.run(["tar", "--extract"], input=archive, cwd=tmp_path, check=True)
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, tmp_path.glob("packages/*/src")))}
     namespace = token_hex(6)
-    command = [sys.executable, "-c", WRITE, store_url, namespace, tmp_path]
-    subprocess.run(command, env=env, check=True)
+    run_in_0_3(WRITE, tmp_path, store_url, namespace)
 
     limiter = Limiter(store=store_url, namespace=namespace, clock=lambda: START)
     keys = "today", "used up", "yesterday"

@@ -45,7 +45,7 @@ def test_a_quota_is_a_plain_frozen_dataclass():
     (quota,) = Limiter().hit(TOKENS, "ann", now=0).quotas
     plain = Quota("tokens", "ann", 5000, 86_400, 4900, 86_400)
     assert quota != plain
-    assert quota == dataclasses.replace(plain, used=100, client=quota.client)
+    assert quota == dataclasses.replace(plain, used=100, included=5000, client=quota.client)
     assert dataclasses.asdict(quota)["used"] == 100
     with pytest.raises(dataclasses.FrozenInstanceError):
         quota.used = 0

@@ -65,6 +65,18 @@ def test_an_operators_calls_say_when_they_reach_only_this_process(become_a_serve
     ]
 
 
+def test_a_calendar_rule_in_a_server_says_once_that_a_restart_forgets_it(become_a_server, caplog):
+    monthly = Rule("5/month", name="monthly", algorithm="calendar")
+    Limiter().hit(monthly, "ann")
+    become_a_server()
+    for limiter in Limiter(), Limiter(store="memory://"):
+        for rule in RULE, monthly, monthly.replace(cost=2):
+            limiter.hit(rule, "ann")
+    assert [text.partition(",")[0] for text in caplog.messages] == [
+        "Rule 'monthly' counts by the calendar"
+    ]
+
+
 def test_workers_with_no_socket_to_be_known_by_are_warned_of(shared_memory, caplog):
     def app(environ, start_response):
         start_response("200 OK", [("Content-Type", "text/plain")])

@@ -12,10 +12,9 @@ from ..support.processes import ROOT
 
 EXPORTS = {
     "throttle_core": """
-        PRIVATE_NETWORKS Action
-        Batch Change ConfigError Control Decision Headers Limiter LimiterOptions
-        MemoryStore Outcome Quota Reason Request RequestInfo Response Rule Store StoreError
-        advance bearer everyone header hookimpl make_limiter param wrap
+        PRIVATE_NETWORKS Action Batch Change ConfigError Control Decision FromKey Headers Limiter
+        LimiterOptions MemoryStore Outcome Quota Reason Request RequestInfo Response Rule Store
+        StoreError advance bearer everyone from_key header hookimpl make_limiter param wrap
     """,
     "throttle_core.serving": """
         Keeper LimiterHolder OwedReleases PerProcess apply_or_undo choose_timeout

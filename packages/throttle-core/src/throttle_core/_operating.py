@@ -203,9 +203,10 @@ class Controls:
 
     def _overridden(self, named: str | Rule, limit: _Rates, key: Asked) -> _Target:
         rule = self._find_rule(named, "override")
-        self._engine.planner.check(rule, parse_rates(limit, rule.parsed.period))
+        period, unit = rule.parsed.period, rule.parsed.unit
+        self._engine.planner.check(rule, parse_rates(limit, period, unit=unit))
         if (units := bare_number(limit)) is not None:
-            limit = f"{units}/{rule.parsed.period}ms"
+            limit = f"{units}/{unit}" if unit else f"{units}/{period}ms"
         return self._counted(rule, key) | {"limit": " ".join("; ".join(_lines(limit)).split())}
 
     def _find_rule(self, named: str | Rule, verb: str) -> Rule:

@@ -40,8 +40,8 @@ class SharedKeys:
         namespace:v1:{digest of the identity}:rule name:counter
 
     A counter is "ban", "ban-manual", "strikes", "places" for slots, or the period in milliseconds
-    with any suffix of its algorithm. A calendar's, followed by "-reports", holds its thresholds. The
-    braces keep a client's counters in one slot of a Redis cluster.
+    with any suffix of its algorithm. A calendar's, followed by "-reports", holds its thresholds.
+    The braces keep a client's counters in one slot of a Redis cluster.
     """
 
     _longest_plain = -1
@@ -239,7 +239,7 @@ class Charges:
     def _compile(
         self, rule: Rule, rates: tuple[Rate, ...], cost: int, cycle: Cycle | None, overage: int
     ) -> Charge:
-        allowed = tuple(rate._replace(limit=rate.limit + overage) for rate in rates)
+        allowed = tuple(Rate(rate.limit + overage, *rate[1:]) for rate in rates)
         self.check(rule, allowed)
         changes: dict[str, Change] = {}
         for rate in allowed:

@@ -1,8 +1,8 @@
 """Telling the app, once, that a client has used a share of its plan.
 
-What has been reported is kept in the store, under a key that each of the rule's batches reads beside
-the count. So a call sees what is due with no further call, and a compare-and-swap decides which
-worker reports it. What one call fails to claim is still due at the client's next.
+What has been reported is kept in the store, under a key that each of the rule's batches reads
+beside the count. So a call sees what is due with no further call, and a compare-and-swap decides
+which worker reports it. What one call fails to claim is still due at the client's next.
 
 The state is the tag, the expiry (the period's end), and then `included` and the percentage of each
 report.
