@@ -1,66 +1,83 @@
-"""A paid API with plans, token budgets and a monthly quota: `fastapi run examples/paid_api.py`.
+"""A paid API with plans, top-ups and overage: `fastapi run examples/paid_api.py`.
 
-Set THROTTLE_STORE=redis://localhost to share the limits between hosts.
+Set THROTTLE_STORE=redis://localhost, so that a month's counts outlive a restart. What is owed is in
+the app's own database, so it outlives Redis too. paid_api_month.py plays a month of one customer.
 """
 
 import asyncio
-import os
+import secrets
+import sqlite3
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
-from datetime import date
-from typing import Annotated
+from contextlib import closing
+from datetime import UTC, date, datetime
+from typing import Annotated, Any
 
 from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request
 from fastapi.responses import StreamingResponse
 
-from throttle_core import Quota, Rule
-from throttle_fastapi import Throttle, get_decision, limit, peek
+from throttle_core import Quota, Rule, from_key
+from throttle_fastapi import Throttle, get_decision, limit
+
+DATABASE = "paid_api.db"
+TABLES = """
+create table if not exists plans (plan text primary key, requests text, tokens int, overage text);
+create table if not exists orgs (org text primary key, plan text, since text, api_key text unique);
+create table if not exists top_ups (org text, tokens int, expires real);
+create table if not exists emails (org text, subject text);
+create table if not exists bills (
+    org text, period_end text, tokens int, included int, overage as (max(tokens - included, 0)),
+    primary key (org, period_end)
+);
+insert or ignore into plans values
+    ('free', '3/minute', 5000, '0%'), ('pro', '60/minute', 50000, '20%');
+"""
+ESTIMATE, TOP_UP, CENTS_FOR_1000_TOKENS = 500, 10_000, 40
 
 
-@dataclass
-class Plan:
-    requests: str
-    tokens: str
-    monthly: str
+def query(statement: str, *values: object) -> list[sqlite3.Row]:
+    with closing(sqlite3.connect(DATABASE)) as database, database:
+        database.row_factory = sqlite3.Row
+        return database.execute(statement, values).fetchall()
 
 
-@dataclass
-class Organisation:
-    id: str
-    plan: Plan
-    subscribed_on: date
+def create_tables() -> None:
+    with closing(sqlite3.connect(DATABASE)) as database:
+        database.executescript(TABLES)
 
 
-FREE = Plan(requests="3/minute", tokens="2000/minute", monthly="5000/month")
-PRO = Plan(requests="500/minute", tokens="200000/minute", monthly="50000000/month")
-ACME = Organisation("acme", FREE, subscribed_on=date(2026, 1, 31))
-GLOBEX = Organisation("globex", PRO, subscribed_on=date(2026, 6, 18))
-BY_API_KEY = {"acme-1": ACME, "acme-2": ACME, "globex-1": GLOBEX}
-ESTIMATE = 500
+def find_account(org: str) -> Any:
+    for account in query("select * from orgs join plans using (plan) where org = ?", org):
+        return account
+    raise LookupError(f"no customer is named {org}")
 
-QUOTAS = [
-    Rule(
-        lambda request: request.state.org.plan.requests,
-        name="requests",
-        key=lambda request: request.state.org.id,
-        message="Too many requests in a minute.",
-    ),
-    Rule(
-        lambda request: request.state.org.plan.tokens,
-        name="tokens",
-        key=lambda request: request.state.org.id,
-        cost=ESTIMATE,
-        message="Too many tokens in a minute.",
-    ),
-    Rule(
-        lambda request: request.state.org.plan.monthly,
-        name="monthly",
-        key=lambda request: request.state.org.id,
-        cost=ESTIMATE,
-        anchor=lambda request: request.state.org.subscribed_on,
-        message="This month's tokens are used up. Upgrade, or wait for your billing day.",
-    ),
-]
+
+def count_included(org: str) -> int:
+    top_ups = query("select * from top_ups where org = ? and expires > ?", org, limiter.clock())
+    return sum(row["tokens"] for row in [find_account(org), *top_ups])
+
+
+REQUESTS = Rule(
+    from_key(lambda org: find_account(org)["requests"]),
+    name="requests",
+    key=lambda request: request.state.org,
+    message="Too many requests in a minute.",
+)
+MONTHLY = Rule(
+    from_key(count_included),
+    name="monthly",
+    key=lambda request: request.state.org,
+    cost=ESTIMATE,
+    anchor=from_key(lambda org: date.fromisoformat(find_account(org)["since"])),
+    overage=from_key(lambda org: find_account(org)["overage"]),
+    notify_at=["80%", "100%"],
+    message="This month's tokens are used up. Buy a top-up, or wait for your billing day.",
+    show_key=True,
+)
+
+
+def queue_an_email(quota: Quota, percent: int) -> None:
+    subject = f"You have used {percent}% of your {quota.included:,} tokens"
+    query("insert into emails values (?, ?)", quota.key, subject)
 
 
 def openai_headers(quotas: Sequence[Quota]) -> dict[str, str | int]:
@@ -72,15 +89,27 @@ def openai_headers(quotas: Sequence[Quota]) -> dict[str, str | int]:
     return headers
 
 
-async def authenticate(request: Request, x_api_key: Annotated[str, Header()] = "") -> None:
-    if x_api_key not in BY_API_KEY:
-        raise HTTPException(401, "Send your key in X-API-Key.")
-    request.state.org = BY_API_KEY[x_api_key]
+app = FastAPI(on_startup=[create_tables])
+limiter = Throttle(app, headers=openai_headers, on_threshold=queue_an_email).limiter
 
 
-app = FastAPI(dependencies=[Depends(authenticate)])
-store = os.environ.get("THROTTLE_STORE")
-limiter = Throttle(app, store=store, headers=openai_headers).limiter
+def authenticate(request: Request, x_api_key: Annotated[str, Header()] = "") -> str:
+    for account in query("select * from orgs where api_key = ?", x_api_key):
+        request.state.org = account["org"]
+        return str(account["org"])
+    raise HTTPException(401, "Send your key in X-API-Key.")
+
+
+Org = Annotated[str, Depends(authenticate)]
+
+
+@app.post("/sign-up")
+def sign_up(org: Annotated[str, Body(min_length=1)], plan: Annotated[str, Body()]) -> str:
+    today, api_key = datetime.fromtimestamp(limiter.clock(), UTC).date(), secrets.token_urlsafe()
+    insert = "insert or ignore into orgs select ?, plan, ?, ? from plans where plan = ? returning 1"
+    if not query(insert, org, today.isoformat(), api_key, plan):
+        raise HTTPException(422, "Choose a name that is free, and the plan free or pro.")
+    return api_key
 
 
 async def run_model(prompt: str) -> AsyncIterator[str]:
@@ -90,9 +119,22 @@ async def run_model(prompt: str) -> AsyncIterator[str]:
         yield f"{word.upper()} "
 
 
+def add_to_bill(quota: Quota, tokens: int) -> None:
+    query(
+        "insert into bills values (?, ?, ?, ?) on conflict do update "
+        "set tokens = tokens + excluded.tokens, included = excluded.included",
+        *(quota.key, f"{quota.period_end:%F}", tokens, quota.included),
+    )
+
+
 @app.post("/chat")
-@limit(QUOTAS, after_dependencies=True)
-async def chat(request: Request, prompt: Annotated[str, Body(embed=True)]) -> StreamingResponse:
+@limit([REQUESTS, MONTHLY], after_dependencies=True)
+async def chat(
+    request: Request, org: Org, prompt: Annotated[str, Body(embed=True)]
+) -> StreamingResponse:
+    decision = get_decision(request)
+    (quota,) = (each for each in decision.all_quotas if each.rule == "monthly")
+
     async def answer() -> AsyncIterator[str]:
         used = 0
         try:
@@ -100,15 +142,29 @@ async def chat(request: Request, prompt: Annotated[str, Body(embed=True)]) -> St
                 used += 1
                 yield token
         finally:
-            await limiter.asettle(get_decision(request), used, rule=["tokens", "monthly"])
+            add_to_bill(quota, used)
+            await limiter.asettle(decision, used, rule="monthly")
 
     return StreamingResponse(answer(), media_type="text/plain")
 
 
+@app.post("/top-up")
+def top_up(org: Org) -> None:
+    (quota,) = limiter.peek(MONTHLY, org).quotas
+    assert quota.period_end
+    query("insert into top_ups values (?, ?, ?)", org, TOP_UP, quota.period_end.timestamp())
+
+
 @app.get("/usage")
-async def usage(request: Request) -> dict[str, dict[str, int]]:
-    decision = await peek(request, QUOTAS, cost=1)
-    return {
-        quota.rule: {"used": quota.used, "limit": quota.limit, "resets_in": quota.reset}
-        for quota in decision.quotas
-    }
+def usage(org: Org) -> dict[str, object]:
+    (quota,) = limiter.peek(MONTHLY, org).quotas
+    return {name: getattr(quota, name) for name in ("used", "included", "overage", "period_end")}
+
+
+@app.get("/invoices")
+def invoices(org: Org) -> list[dict[str, object]]:
+    ended = "select * from bills where org = ? and period_end <= date(?, 'unixepoch')"
+    return [
+        {**bill, "cents": bill["overage"] * CENTS_FOR_1000_TOKENS // 1000}
+        for bill in query(ended, org, limiter.clock())
+    ]

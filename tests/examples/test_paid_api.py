@@ -13,63 +13,86 @@ DAY = 86_400
 
 
 @pytest.fixture
-def client(clock, monkeypatch):
-    clock.advance(datetime.fromisoformat("2027-02-25T00:00Z").timestamp() - clock())
+def client(clock, monkeypatch, tmp_path):
+    clock.advance(datetime.fromisoformat("2027-01-31T00:00Z").timestamp() - clock())
     monkeypatch.setattr(paid_api.limiter, "clock", clock)
+    monkeypatch.setattr(paid_api, "DATABASE", tmp_path / "paid_api.db")
     paid_api.limiter.clear()
     with TestClient(paid_api.app) as client:
         yield client
 
 
-def chat(client, key="acme-1", words=1):
-    return client.post("/chat", json={"prompt": "hey " * words}, headers={"X-API-Key": key})
+def sign_up(client, org="acme", plan="free"):
+    reply = client.post("/sign-up", json={"org": org, "plan": plan})
+    if reply.is_success:
+        client.headers["X-API-Key"] = reply.json()
+    return reply
 
 
-def usage(client, key="acme-1"):
-    return client.get("/usage", headers={"X-API-Key": key}).json()
+def chat(client, words=1):
+    return client.post("/chat", json={"prompt": "hey " * words})
 
 
-def test_an_organisations_keys_share_its_plan(client):
-    keys = ["acme-1", "acme-2", "acme-1", "acme-2", *["globex-1"] * 4, "made-up"]
-    replies = [chat(client, key) for key in keys]
-    assert [reply.status_code for reply in replies] == [200] * 3 + [429] + [200] * 4 + [401]
+def usage(client):
+    return client.get("/usage").json()
+
+
+def test_each_customer_has_their_own_plan(client):
+    assert chat(client).status_code == 401
+    sign_up(client)
+    replies = [chat(client) for _ in range(4)]
+    assert [reply.status_code for reply in replies] == [200] * 3 + [429]
     assert (replies[0].text, replies[3].json()["detail"]) == (
         "HEY ",
         "Too many requests in a minute.",
     )
+    tries = ("acme", "pro"), ("globex", "gold"), ("globex", "pro")
+    assert [sign_up(client, *each).status_code for each in tries] == [422, 422, 200]
+    assert [chat(client).status_code for _ in range(4)] == [200] * 4
 
 
 def test_the_headers_are_on_200s_and_429s(client):
-    names = ["limit-tokens", "remaining-tokens", "remaining-requests", "reset-requests"]
-    replies = [chat(client, words=1600), chat(client)]
+    sign_up(client)
+    names = ["limit-monthly", "remaining-monthly", "remaining-requests", "reset-requests"]
+    replies = [chat(client, words=4600), chat(client)]
     assert [[each.headers[f"x-ratelimit-{name}"] for name in names] for each in replies] == [
-        ["2000", "1500", "2", "60s"],  # The stream has not begun, so this is the estimate.
-        ["2000", "400", "2", "60s"],
+        ["5000", "4500", "2", "60s"],  # The stream has not begun, so this is the estimate.
+        ["5000", "400", "2", "60s"],
     ]
-    assert replies[1].json()["detail"] == "Too many tokens in a minute."
 
 
-def test_the_monthly_quota_overdraws_and_renews_on_the_billing_day(client, clock):
-    chat(client, words=9000)
-    clock.advance(3600)
-    wait = 3 * DAY - 3600  # A subscription of 31 January renews on 28 February.
-    assert usage(client)["monthly"] == {"used": 9000, "limit": 5000, "resets_in": wait}
+def test_a_top_up_lasts_until_the_billing_day(client, clock):
+    sign_up(client)
+    chat(client, words=4600)
     refused = chat(client)
-    assert (refused.status_code, int(refused.headers["Retry-After"])) == (429, wait)
-    assert "billing day" in refused.json()["detail"]
-    clock.advance(wait)
-    assert chat(client).status_code == 200
-    assert usage(client)["monthly"] == {"used": 1, "limit": 5000, "resets_in": 31 * DAY}
+    # A subscription of 31 January renews on 28 February.
+    assert (refused.status_code, int(refused.headers["Retry-After"])) == (429, 28 * DAY)
+    client.post("/top-up")
+    assert (chat(client).status_code, usage(client)["included"]) == (200, 15_000)
+    clock.advance(28 * DAY)
+    assert [*usage(client).values()] == [0, 5000, 0, "2027-03-31T00:00:00Z"]
+
+
+def test_what_is_owed_outlives_the_store(client, clock):
+    sign_up(client)
+    for _ in range(2):
+        chat(client, words=4000)
+        paid_api.limiter.clear()
+    assert client.get("/invoices").json() == []
+    clock.advance(28 * DAY)
+    (invoice,) = client.get("/invoices").json()
+    assert (invoice["tokens"], invoice["overage"], invoice["cents"]) == (8000, 3000, 120)
 
 
 def test_a_request_that_is_not_valid_costs_nothing(client):
-    assert client.post("/chat", json={}, headers={"X-API-Key": "acme-1"}).status_code == 422
-    assert [each["used"] for each in usage(client).values()] == [0, 0, 0]
+    sign_up(client)
+    assert (client.post("/chat", json={}).status_code, usage(client)["used"]) == (422, 0)
 
 
 def test_a_client_that_hangs_up_pays_for_what_it_was_sent(client):
     chunks, body = [], json.dumps({"prompt": "hey " * 100_000}).encode()
-    lines = [(b"x-api-key", b"globex-1"), (b"content-type", b"application/json")]
+    api_key = sign_up(client, plan="pro").json().encode()
+    lines = [(b"x-api-key", api_key), (b"content-type", b"application/json")]
     scope = {
         "type": "http",
         "method": "POST",
@@ -88,7 +111,8 @@ def test_a_client_that_hangs_up_pays_for_what_it_was_sent(client):
                 messages.put_nowait({"type": "http.disconnect"})
 
         await paid_api.app(scope, messages.get, send)
-        await until(lambda: usage(client, "globex-1")["tokens"]["used"] != paid_api.ESTIMATE)
+        await until(lambda: usage(client)["used"] != paid_api.ESTIMATE)
 
     asyncio.run(main())
-    assert 2000 <= usage(client, "globex-1")["monthly"]["used"] == len(chunks) < 2010
+    assert 2000 <= usage(client)["used"] == len(chunks) < 2010
+    assert paid_api.query("select * from bills")[0]["tokens"] == len(chunks)
