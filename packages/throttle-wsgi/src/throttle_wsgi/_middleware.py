@@ -91,7 +91,8 @@ class ThrottleMiddleware(LimiterHolder):
                 if isinstance(error, Exception):
                     visit.finish(500)
             raise
-        if not started or visit.holds_slots or type(body) is GeneratorType:  # It may take a slot.
+        # A generator may take a slot later.
+        if not started or visit.holds_slots or isinstance(body, GeneratorType):
             return visit.hold(body)
         visit.release()
         return body  # Untouched, which keeps wsgi.file_wrapper working.
