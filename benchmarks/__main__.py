@@ -17,6 +17,7 @@ from . import (
     at_once,
     billing,
     chart,
+    console,
     growth,
     host,
     outage,
@@ -62,6 +63,7 @@ def main() -> None:
         "stores": stores.run,
         "outbound": outbound.run,
         "outage": outage.run,
+        "console": console.run,
         "replay": replaying.run,
         "accuracy": lambda: accuracy.run(options.log or ["examples/access.log"]),
     }

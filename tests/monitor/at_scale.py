@@ -4,6 +4,7 @@ To save minutes, only gunicorn on Redis has 100,000 light clients and the others
 With THROTTLE_FULL_SCALE=1 they all have 100,000.
 """
 
+import gc
 import json
 import os
 import random
@@ -16,9 +17,10 @@ from secrets import token_hex
 
 import pytest
 
-from throttle_core import Limiter, Quota
+from throttle_core import Limiter, Rule
+from throttle_core.serving import Verdict
 from throttle_monitor import top
-from throttle_monitor._recorder import TopMonitor
+from throttle_monitor._recorder import Recorder
 
 from ..support.processes import ROOT, served, wait_until
 from .traffic import A, B, C, WatchedStore, light
@@ -71,23 +73,20 @@ def test_three_heavy_clients_among_light_ones(server, store_url):
     assert all(row["requests"] <= sent.get(row["client"], 1) for row in rows)
 
 
-class Passed:
-    """A decision with only what the monitor reads, so that the memory is the monitor's alone."""
-
-    request = None
-
-    def __init__(self, client):
-        self.quotas = (Quota("default", client, 9, 60, 8, 60, 1, client),)
-
-
 def test_a_million_keys_leave_memory_and_the_store_bounded(publish, clock):
     limiter = Limiter(store=(store := WatchedStore()), clock=clock)
-    monitor, blocks = TopMonitor(limiter), []
+    recorder, passed, blocks = Recorder(limiter), limiter.hit(Rule("9/hour", name="r"), A), []
+
+    def count(client):
+        """With no counter in the store, so that the memory is the monitor's alone."""
+        recorder.count(passed, [Verdict("default", client, False, False, None)])
+
     for tenth in range(10):
         for number in range(100_000 * tenth, 100_000 * (tenth + 1)):
-            monitor.record(Passed(light(number)))
+            count(light(number))
             if number % 80 == 0:
-                monitor.record(Passed(A))
+                count(A)
+        gc.collect()
         blocks.append(sys.getallocatedblocks())
         if tenth >= 5:  # Until then, the thread has not had a turn.
             publish()

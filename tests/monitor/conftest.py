@@ -62,7 +62,7 @@ def worker(clock, publish):
         return made[-1]
 
     yield make
-    clock.advance(3600)  # What a test left unsent is then dropped.
+    clock.advance(26 * 3600)  # What a test left unsent is then dropped.
     publish()
     publish()
     assert publish.list_threads() == []

@@ -153,7 +153,7 @@ def test_it_says_what_to_install(run, monkeypatch):
 
 def test_a_bad_duration_and_a_store_that_is_down(deploy, run):
     deploy(store=f"redis://:hunter2@127.0.0.1:{free_port()}")
-    assert "only 15 minutes are kept" in run("top", APP, "--since", "1h").complaint
+    assert "only 24 hours are kept" in run("top", APP, "--since", "25h").complaint
     complaint = run("top", APP).complaint
     assert "the store does not answer" in complaint
     assert "hunter2" not in complaint

@@ -103,7 +103,7 @@ def test_counts_wait_for_the_end_of_an_outage(worker, publish, clock, caplog):
     assert counts(limiter) == {A: 5}
 
 
-def test_a_long_outage_holds_only_fifteen_minutes(worker, publish, clock):
+def test_a_long_outage_holds_only_fifteen_minutes_by_the_minute(worker, publish, clock):
     limiter = worker(limit="9/second", store=(store := WatchedStore()), on_store_error="local")
     store.fail()
     for _ in range(40):
@@ -112,7 +112,8 @@ def test_a_long_outage_holds_only_fifteen_minutes(worker, publish, clock):
         publish()
     store.recover()
     publish()
-    assert (counts(limiter, since="15m"), len(store.shared)) == ({A: 16}, 2 * 16)
+    assert (counts(limiter, since="15m"), len(store.shared)) == ({A: 16}, 2 * (16 + 2))
+    assert counts(limiter, since="1h") == {A: 40}
 
 
 def test_a_write_whose_reply_is_lost_is_not_counted_twice(worker, publish):

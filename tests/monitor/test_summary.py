@@ -92,20 +92,19 @@ def test_a_hundred_rows_a_minute_are_exact(worker, publish, clock):
     assert counts(limiter) == truth
 
 
-def test_the_size_in_the_store_does_not_grow_with_time_or_with_workers(
-    worker, publish, clock, monkeypatch
+@pytest.mark.slow
+def test_the_size_in_the_store_does_not_grow_with_time_or_with_recycled_workers(
+    worker, publish, clock
 ):
-    monkeypatch.setattr(_format, "MOST_PAGES", 2)
     store = WatchedStore()
-    workers = [worker(limit="99/second", store=store) for _ in range(5)]
-    for _ in range(45):
-        clock.advance(60)
-        for limiter in workers:
-            send(limiter, A)
-        for _ in workers:  # Of those that race for one page, each turn lets one through.
-            publish()
-    assert len(store.shared) == 20 * 3
-    assert counts(workers[0], since="30s") == {A: 5}
+    for _ in range(30):
+        clock.advance(61 * 60)
+        for _ in range(9):
+            send(limiter := worker(limit="99/second", store=store), A)
+        publish()
+    assert len(store.shared) == 20 * (1 + 8) + 2 * 28 * (1 + 4)
+    assert counts(limiter, since="30s") == {A: 9}
+    assert counts(limiter, since="24h") == {A: 9 * 24}
 
 
 def test_the_largest_summary_fits_a_shared_value():
@@ -116,9 +115,9 @@ def test_the_largest_summary_fits_a_shared_value():
     for _ in range(2 * _summary.KEPT + _summary.KEPT_BANS):
         key = noise(_format.LONGEST_RULE), noise(_format.LONGEST_CLIENT)
         summary.rows[key] = Tally(address=noise(500))
-    page = _format.encode_page(0, summary)
+    page = _format.encode_summary(0, summary)
     assert Limiter().shared("page").swap(None, zlib.decompress(page) + bytes(100), 1)
-    assert _format.decode_page(0, page).rows.keys() == summary.rows.keys()
+    assert _format.decode_summary(0, page).rows.keys() == summary.rows.keys()
 
 
 INDEX = bytes.fromhex("0000000001c9c380 0001")

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from throttle_core import ConfigError, MemoryStore, RequestInfo, Rule, everyone, header
-from throttle_monitor import top
+from throttle_monitor import Totals, activity, top
 
 from .traffic import A, B, C, WatchedStore, counts, light, rows, send
 
@@ -93,7 +93,7 @@ def test_a_ban_is_as_last_seen_by_any_worker(worker, publish, clock):
     assert [row.banned_until for row in top(one)] == [None, None]
 
 
-def test_since_reaches_back_fifteen_minutes(worker, publish, clock):
+def test_since_reaches_back_fifteen_minutes_by_the_minute(worker, publish, clock):
     limiter = worker(limit="100/second")
     for _ in range(25):
         send(limiter, A)
@@ -107,9 +107,9 @@ def test_since_reaches_back_fifteen_minutes(worker, publish, clock):
     assert counts(limiter, since="15m") == {}
 
 
-@pytest.mark.parametrize("since", ["16m", "soon", "", 0, -1, None, True])
+@pytest.mark.parametrize("since", ["25h", "soon", "", 0, -1, None, True])
 def test_a_since_that_cannot_be_used(worker, since):
-    with pytest.raises(ConfigError, match=r'since=.*like "90s".*15 minutes'):
+    with pytest.raises(ConfigError, match=r'since=.*like "90s".*24 hours'):
         top(worker(), since=since)
 
 
@@ -131,8 +131,10 @@ def test_a_hundred_workers_with_full_summaries(worker, publish):
             send(limiter, light(100 * number + client))
     publish()
     found = counts(workers[0])
-    assert (found.pop(A), len(found), set(found.values())) == (100, 9900, {1})
-    assert len(store.shared) == 101
+    assert (found.pop(A), set(found.values())) == (100, {1})
+    assert counts(workers[0], since="24h")[A] == 100
+    assert activity(workers[0]).total == Totals(9909, 91)
+    assert len(store.shared) == 9 + 5 + 5
 
 
 class TestKeys:
@@ -152,7 +154,7 @@ class TestKeys:
         assert rows(limiter, rule="api") == [("api", digest, B, 4, 2, None)]
         assert ("default", digest, None, 1, 0, None) in rows(limiter)
         assert (digest[0], len(digest)) == ("#", 9)
-        (page,) = (zlib.decompress(each[9:]) for each in store.shared.values() if len(each) > 19)
+        page = b"".join(zlib.decompress(v[9:]) for v in store.shared.values() if len(v) > 19)
         assert digest.encode() in page
         assert "refused" in caplog.text
         assert self.SECRET not in f"{page} {store.keys_seen} {top(limiter)} {caplog.text}"

@@ -17,8 +17,8 @@ EXPORTS = {
         StoreError advance bearer everyone from_key header hookimpl make_limiter param wrap
     """,
     "throttle_core.serving": """
-        Keeper LimiterHolder OwedReleases PerProcess apply_or_undo choose_timeout
-        read_signature
+        Keeper LimiterHolder OwedReleases PerProcess Verdict apply_or_undo choose_timeout
+        is_further_check list_verdicts read_signature
     """,
     "throttle_core.testing": "FakeClock StoreConformance disabled isolated",
     "throttle_core.views": """
@@ -50,7 +50,7 @@ EXPORTS = {
     "throttle_outbound.httpx": "AsyncTransport Transport",
     "throttle_outbound.httpx2": "AsyncTransport Transport",
     "throttle_outbound.requests": "Adapter",
-    "throttle_monitor": "Row top",
+    "throttle_monitor": "Activity Row Totals activity top",
 }
 PACKAGES = [name for name in EXPORTS if "." not in name]
 LIBRARIES = {

@@ -1,5 +1,6 @@
-"""The monitors "top", "prometheus" and "opentelemetry", and the call that reads "top"."""
+"""The monitors "top", "prometheus" and "opentelemetry", and the calls that read "top"."""
 
+from ._activity import Activity, Totals, activity
 from ._query import Row, top
 
-__all__ = ["Row", "top"]
+__all__ = ["Activity", "Row", "Totals", "activity", "top"]

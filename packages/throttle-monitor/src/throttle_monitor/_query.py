@@ -1,12 +1,14 @@
 """Reading what all the processes of a limiter have published."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from math import inf
 
 from throttle_core import ConfigError, Limiter, Rule
 
 from . import _format as stored
+from ._format import Counts, Series
 from ._summary import RowKey, Summary, Tally
 
 
@@ -22,7 +24,8 @@ class Row:
         requests: How many requests the rule checked, whether or not they passed.
         refused: How many of those this rule refused. A dry run refuses none.
         banned_until: When the client's ban ends, in seconds on the limiter's clock, as of the
-            client's last request. None if there was no ban, or if that time has passed.
+            client's last request. None if there was no ban, if that time has passed, or if the
+            operators' history has a later reset.
     """
 
     rule: str | None
@@ -47,8 +50,8 @@ def top(
 
     Args:
         limiter: A limiter with the workers' store and namespace.
-        since: How far to look back, up to 15 minutes: seconds, a `timedelta`, or text like "90s".
-            Counts are kept by the minute, so a row may include up to a minute more.
+        since: How far to look back, up to 24 hours: seconds, a `timedelta`, or text like "90s".
+            A row may include up to a minute more, or beyond 15 minutes up to an hour more.
         rule: The name of the only rule to show.
         refused: Whether to show only the rows that have refusals.
 
@@ -65,45 +68,74 @@ def top(
             print(row.client, row.refused)
         ```
     """
-    if not isinstance(rule, str | None):
-        raise ConfigError(f"rule= is a {type(rule).__name__}: use the name of a rule")
-    name = None if rule is None else stored.shorten(rule.strip(), stored.LONGEST_RULE)
-    now = limiter.clock()
-    start = now - _parse_since(since)
-    found: dict[RowKey, list[Tally]] = {}
-    for summary in _read_pages(limiter, start, now):
-        for key, tally in summary.rows.items():
-            if tally.seen >= start and name in (None, key[0]):
-                found.setdefault(key, []).append(tally)
-    rows = [_build_row(key, tallies, now) for key, tallies in found.items()]
-    rows.sort(key=lambda row: (-row.requests, -row.refused, row.rule or "", row.client))
+    name, seconds, now = check_rule(rule), parse_since(since), limiter.clock()
+    summaries = read_pages(limiter, choose_series(seconds), now - seconds, now)
+    rows = build_rows(summaries, now - seconds, now, name, read_resets(limiter))
     return [row for row in rows if row.refused or not refused]
 
 
-def _parse_since(since: str | float | timedelta) -> float:
+def check_rule(rule: str | None) -> str | None:
+    """The name as it is stored."""
+    if not isinstance(rule, str | None):
+        raise ConfigError(f"rule= is a {type(rule).__name__}: use the name of a rule")
+    return None if rule is None else stored.shorten(rule.strip(), stored.LONGEST_RULE)
+
+
+def parse_since(since: str | float | timedelta) -> float:
     try:
         rates = Rule(1, period=since).rates  # So it is written like any other duration.
     except ConfigError:
         rates = None
-    if not rates or rates[0][1] > stored.KEPT_SECONDS:
+    if not rates or rates[0][1] > stored.HOURS.kept_for:
         raise ConfigError(
-            f'since={since!r}: use a duration like "90s" or "5m"; only 15 minutes are kept'
+            f'since={since!r}: use a duration like "90s" or "5m"; only 24 hours are kept'
         )
     return rates[0][1]
 
 
-def _read_pages(limiter: Limiter, start: float, now: float) -> Iterator[Summary]:
-    # The next minute is read too, since a worker's clock may be a little ahead.
-    for minute in range(int(start // 60), int(now // 60) + 2):
-        pages = stored.decode_index(minute, limiter.shared(stored.name_index(minute)).get())
-        for number in range(pages):
-            yield stored.decode_page(minute, limiter.shared(stored.name_page(minute, number)).get())
+def choose_series(seconds: float) -> Series[Summary]:
+    return stored.MINUTES if seconds <= stored.MINUTES.kept_for else stored.HOURS
 
 
-def _build_row(key: RowKey, tallies: list[Tally], now: float) -> Row:
-    (rule, client), tally = key, Tally()
-    # Of two workers that saw the client at the same time, one that saw a ban is believed.
-    for each in sorted(tallies, key=lambda each: (each.seen, each.banned_until)):
-        tally.add(each)
-    until = tally.banned_until if tally.banned_until > now else None
-    return Row(rule or None, client, tally.address or None, tally.requests, tally.refused, until)
+def read_pages(
+    limiter: Limiter, series: Series[Counts], start: float, now: float
+) -> Iterator[tuple[int, Counts]]:
+    """Each page with its period. It reads a minute ahead, where a worker's clock may be."""
+    for period in range(int(start // series.seconds), int((now + 60) // series.seconds) + 1):
+        index = limiter.shared(series.name_index(period)).get()
+        for number in range(stored.decode_index(period, index)):
+            page = limiter.shared(series.name_page(period, number)).get()
+            yield period, series.decode(period, page)
+
+
+def read_resets(limiter: Limiter) -> dict[RowKey, float]:
+    """When an operator last reset each row, which ended any ban that was seen before."""
+    return {
+        stored.shorten_key(action.rule, action.client): action.time
+        for action in reversed(limiter.controls.history())
+        if action.kind in ("reset", "unban")
+    }
+
+
+def build_rows(
+    summaries: Iterable[tuple[int, Summary]],
+    start: float,
+    now: float,
+    only_rule: str | None,
+    resets: dict[RowKey, float],
+) -> list[Row]:
+    """Add up the rows that were seen since the start, and put the heaviest first."""
+    found: dict[RowKey, Tally] = {}
+    for _, summary in summaries:
+        for key, tally in summary.rows.items():
+            if tally.seen >= start and only_rule in (None, key[0]):
+                if key not in found:
+                    found[key] = Tally()
+                found[key].add(tally)
+    rows = []
+    for (rule, client), tally in found.items():
+        is_banned = tally.banned_until > now and tally.seen > resets.get((rule, client), -inf)
+        until, address = tally.banned_until if is_banned else None, tally.address or None
+        rows.append(Row(rule or None, client, address, tally.requests, tally.refused, until))
+    rows.sort(key=lambda row: (-row.requests, -row.refused, row.rule or "", row.client))
+    return rows

@@ -48,7 +48,8 @@ class Tally:
         self.refusal_weight += other.refusal_weight
         self.requests += other.requests
         self.refused += other.refused
-        if other.seen >= self.seen:
+        # Of two workers that saw the client at the same time, one that saw a ban is believed.
+        if (other.seen, other.banned_until) >= (self.seen, self.banned_until):
             self.address = other.address or self.address
             self.banned_until, self.seen = other.banned_until, other.seen
         else:
@@ -57,7 +58,7 @@ class Tally:
 
 @dataclass(slots=True)
 class Summary:
-    """The rows of one process in one minute, or in a part of that minute."""
+    """The rows of a minute or an hour, from one process or from several."""
 
     rows: dict[RowKey, Tally] = field(default_factory=dict)
     floor: int = 0

@@ -32,7 +32,7 @@ _LINES_AROUND_ROWS = 7
     metavar="DURATION",
     default="5m",
     show_default=True,
-    help="How far back to look, such as 90s. The most is 15m.",
+    help="How far back to look, such as 90s. The most is 24h.",
 )
 @click.option("--rule", metavar="NAME", help="Show only this rule.")
 @click.option("--refused", is_flag=True, help="Show only the clients that were refused.")

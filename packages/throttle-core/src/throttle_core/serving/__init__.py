@@ -1,5 +1,6 @@
-"""Helpers for stores and adapters. See docs/writing-a-store.md and docs/writing-an-adapter.md.
+"""Helpers for stores, adapters and monitors.
 
+See docs/writing-a-store.md and docs/writing-an-adapter.md.
 The core has no event loop and no thread of its own: each of these is handed the means.
 """
 
@@ -9,13 +10,17 @@ from .._base.rates import choose_timeout
 from .._wrapping import LimiterHolder
 from ._keeper import Keeper, apply_or_undo
 from ._owed import OwedReleases
+from ._verdicts import Verdict, is_further_check, list_verdicts
 
 __all__ = [
     "Keeper",
     "LimiterHolder",
     "OwedReleases",
     "PerProcess",
+    "Verdict",
     "apply_or_undo",
     "choose_timeout",
+    "is_further_check",
+    "list_verdicts",
     "read_signature",
 ]
