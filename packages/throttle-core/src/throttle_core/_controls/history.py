@@ -24,7 +24,8 @@ class Action:
         note: Why they did it.
         rule: The name of the rule, if any.
         address: The address or network, if any.
-        client: The address or the key, if any, as `Quota.client` and `throttle top` show it.
+        key: A digest of the key, if any, as in `Control`.
+        shown_key: The key itself, if its rule has `show_key=True`.
         limit: The rates of an override.
         expires: When the control ends, or would have. None if the action concerns no control.
     """
@@ -36,9 +37,15 @@ class Action:
     note: str = ""
     rule: str = ""
     address: str = ""
-    client: str = ""
+    key: str = ""
+    shown_key: str = ""
     limit: str = ""
     expires: float | None = None
+
+    @property
+    def client(self) -> str:
+        """The address or the key, if any, as `Quota.client` and `throttle top` show it."""
+        return self.address or self.shown_key or (self.key and f"#{self.key[:8]}")
 
 
 class History:
