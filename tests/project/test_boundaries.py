@@ -45,7 +45,10 @@ EXPORTS = {
     "throttle_postgres": "PostgresStore",
     "throttle_redis": "RedisStore",
     "throttle_sqlite": "SQLiteStore",
-    "throttle_tools": "",
+    "throttle_tools": """
+        RuleDescription build_probe copy_limiter describe_rate describe_rules describe_store
+        hide_password
+    """,
     "throttle_outbound": "Pacer WaitTimeout",
     "throttle_outbound.httpx": "AsyncTransport Transport",
     "throttle_outbound.httpx2": "AsyncTransport Transport",

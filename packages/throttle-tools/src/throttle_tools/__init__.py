@@ -1,3 +1,17 @@
-"""The `throttle` command. It has no Python interface."""
+"""The `throttle` command, and the ways of describing a limiter that it shares with the console."""
 
-__all__: list[str] = []
+from ._listing import RuleDescription, describe_rules
+from ._loading import copy_limiter
+from ._operating import build_probe
+from ._probing import describe_store, hide_password
+from ._terminal import describe_rate
+
+__all__ = [
+    "RuleDescription",
+    "build_probe",
+    "copy_limiter",
+    "describe_rate",
+    "describe_rules",
+    "describe_store",
+    "hide_password",
+]

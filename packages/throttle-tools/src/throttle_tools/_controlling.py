@@ -16,7 +16,7 @@ from throttle_host import HostStore
 from ._loading import ADDRESS, Client, load_app, load_counter, load_rule, warn_of_a_digest
 from ._probing import ask, require_live_store
 from ._servers import SERVER
-from ._terminal import rate, say, table
+from ._terminal import describe_rate, say, table
 
 _Answer = TypeVar("_Answer")
 _ADDRESS_LIKE = re.compile(r"\d+(\.\d+){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:/]*")
@@ -216,7 +216,7 @@ def _warn_of_new_counters(rule: Rule, override: Control) -> None:
         return
     periods = {period for _, period in rule.rates}
     rates = Rule(override.limit).rates or ()
-    if new := [rate(limit, period) for limit, period in rates if period not in periods]:
+    if new := [describe_rate(limit, period) for limit, period in rates if period not in periods]:
         say(f"The rule has no rate of that period, so {', '.join(new)} starts from zero.", "yellow")
 
 

@@ -3,18 +3,37 @@
 import os
 from collections.abc import Iterable
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from throttle_core import Limiter, Rule
+from throttle_core.views import Site
 
-from ._loading import App, load_app
-from ._probing import store_failure, store_name
+from ._loading import load_app
+from ._probing import describe_store, store_failure
 from ._servers import SERVER, reach_counts
-from ._terminal import rate, say, table
+from ._terminal import describe_rate, say, table
 
 _FROM_VARIABLES = "store", "enabled", "namespace", "trusted_proxies", "forwarded_header"
+
+
+class RuleDescription(NamedTuple):
+    """One rule, in words.
+
+    Attributes:
+        rule: The rule.
+        limit: Its rates, or the function that computes them.
+        matches: Its methods, its paths or those of its views, and its `when`.
+        counts_by: "address", or the name of its key function.
+        also: Its other options, where they are not the usual ones.
+    """
+
+    rule: Rule
+    limit: str
+    matches: str
+    counts_by: str
+    also: str
 
 
 @click.command()
@@ -32,7 +51,7 @@ def rules(reference: str) -> None:
     why_not_live = reach_counts(limiter) if options["store"] is None else ""
     failure = store_failure(limiter, writing=True)
     state = "does not answer" if failure else "no server is running" if why_not_live else "answers"
-    say(f"Store: {store_name(limiter)} ({state})")
+    say(f"Store: {describe_store(limiter)} ({state})")
     policy = options["on_store_error"] or "the default"
     say(f"Namespace: {options['namespace']}; on_store_error: {policy}")
     proxies, header, platform = limiter.proxies
@@ -46,12 +65,13 @@ def rules(reference: str) -> None:
             say(f"{name.title()}: {entries}")
     plugins = (f"{e.dist.name} {e.dist.version}" for e in entry_points(group="throttle") if e.dist)
     say(f"Plugins: {', '.join(sorted(plugins)) or 'none'}")
+    site = app.site or Site({"limiter": limiter})
     table(
         ["Rule", "Limit", "Matches", "Counts by", "Also"],
-        (_rule_row(rule, limiter, paths) for rule, paths in _paths_by_rule(app).items()),
+        ([rule.name, *words] for rule, *words in describe_rules(site)),
         text_columns=5,
     )
-    routes = app.site.routes() if app.site else ()
+    routes = site.routes()
     if exempt := dict.fromkeys(path for route in routes if route.exempt for path in route.paths):
         say()
         say(f"Exempt: {', '.join(exempt)}")
@@ -81,18 +101,24 @@ def _show_sources(limiter: Limiter) -> None:
         say(f"The variable {variable} is set, but {why}.", "yellow")
 
 
-def _paths_by_rule(app: App) -> dict[Rule, list[Any]]:
-    """A view's rule has no path of its own, so these are its routes'."""
-    found = {rule: list(rule.path) for rule in (*app.limiter.rules, *app.view_rules())}
-    for route in app.site.routes() if app.site else ():
-        for rule in (*route.rules(), *(app.site.per_view_rules(route) if app.site else ())):
-            found[rule] += [path for path in route.paths if path not in found[rule]]
-    return found
+def describe_rules(site: Site, others: Iterable[Rule] = ()) -> list[RuleDescription]:
+    """Return the rules of a site's limiter and of its views, as `throttle rules` lists them.
+
+    Args:
+        site: What `find_site(app)` returns, or `Site({"limiter": limiter})`.
+        others: More rules to list, which only the app's code charges.
+    """
+    paths: dict[Rule, list[Any]] = {r: list(r.path) for r in (*site.limiter.rules, *site.rules())}
+    for route in site.routes():  # A view's rule has no path of its own, so it gets its routes'.
+        for rule in (*route.rules(), *site.per_view_rules(route)):
+            paths[rule] += [path for path in route.paths if path not in paths[rule]]
+    paths |= {rule: ["calls from code"] for rule in others if rule not in paths}
+    return [_describe_rule(rule, site.limiter, each) for rule, each in paths.items()]
 
 
-def _rule_row(rule: Rule, limiter: Limiter, paths: list[Any]) -> list[str]:
+def _describe_rule(rule: Rule, limiter: Limiter, paths: list[Any]) -> RuleDescription:
     options, algorithm = limiter.options, limiter.find_algorithm(rule)
-    rates = "; ".join(rate(*each) for each in rule.rates or ())
+    rates = "; ".join(describe_rate(*each) for each in rule.rates or ())
     conditions = [
         ",".join(rule.methods),
         _listed(paths),
@@ -114,13 +140,13 @@ def _rule_row(rule: Rule, limiter: Limiter, paths: list[Any]) -> list[str]:
         rule.dry_run and "dry run",
         rule.on_store_error and f"on_store_error {rule.on_store_error}",
     ]
-    return [
-        rule.name,
+    return RuleDescription(
+        rule,
         rates or "from " * callable(rule.limit) + _name(rule.limit),
         _joined(conditions, " ") or ("the rest" if rule.name == "default" else "all"),
         _name(rule.key or options["key"] or "address"),
         _joined(extras, ", "),
-    ]
+    )
 
 
 def _listed(entries: Any) -> str:

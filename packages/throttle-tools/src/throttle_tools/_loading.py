@@ -107,7 +107,7 @@ def load_counter(
 
 
 def copy_limiter(limiter: Limiter, **changes: Any) -> Limiter:
-    """Return a limiter with these options changed, and no monitor: the command starts none."""
+    """Return a limiter with these options changed, and no monitor, so that it records nothing."""
     store = limiter.store if limiter.options["store"] is None else limiter.options["store"]
     return Limiter(**{**limiter.options, "store": store, "monitor": None, **changes})
 

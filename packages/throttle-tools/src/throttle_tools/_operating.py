@@ -25,7 +25,7 @@ from ._loading import ADDRESS, App, Client, copy_limiter, load_app, load_counter
 from ._probing import ask, require_live_store, store_failure
 from ._reading.fields import path_and_query
 from ._servers import SERVER, reach_counts
-from ._terminal import rate, say, table
+from ._terminal import describe_rate, say, table
 
 _MOMENT = "%Y-%m-%d %H:%M %Z"
 _CALENDAR_PERIODS = ["minute", "hour", "day", "week", "month", "year"]
@@ -198,15 +198,24 @@ def _show_period(quota: Quota, knows_anchor: bool) -> None:
         say(f"Period: {quota.period_start:{_MOMENT}} to {quota.period_end:{_MOMENT}}.")
 
 
-def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
-    """For a limit that only a real request could tell. A store cannot list a client's counters."""
+def build_probe(rule: Rule, limiter: Limiter) -> Rule:
+    """Return a rule that reads the counters of one whose limit only a real request could tell.
+
+    A store cannot list a client's counters, so the result has a rate for each usual period. After a
+    `peek` of it, each quota's `used` and `banned_until` are true, and its other figures are not.
+    """
     algorithm = limiter.find_algorithm(rule)
     periods = [*_USUAL_PERIODS, f"{rule.period or 1}s"]
     rates = [f"1/{each}" for each in (_CALENDAR_PERIODS if algorithm == "calendar" else periods)]
     fixed = dict.fromkeys(["period", "burst", "anchor", "overage", "notify_at"])
-    probe = rule.replace(
+    return rule.replace(
         limit=[*rates, "1 at once"], name=rule.name, algorithm=algorithm, cost=1, **fixed
     )
+
+
+def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
+    """For a limit that only a real request could tell."""
+    probe = build_probe(rule, limiter)
     # A limiter reads a bare key as an address only for a rule of its own.
     own = [probe] if rule in limiter.rules else []
     copy = copy_limiter(limiter, limit=None, period=None, controls=False, rules=own)
@@ -215,7 +224,7 @@ def _show_use(limiter: Limiter, rule: Rule, key: Client) -> bool:
     if until := max((quota.banned_until or 0 for quota in decision.quotas), default=0):
         say(f"The client is banned for {ceil(until - limiter.clock()):,} s more.", "red")
     if used := [quota for quota in decision.quotas if quota.used]:
-        rows = ([q.rule, _format_key(q), rate(q.used, q.period)] for q in used)
+        rows = ([q.rule, _format_key(q), describe_rate(q.used, q.period)] for q in used)
         table(["Rule", "Key", "Used"], rows, text_columns=3)
     else:
         hint = " If it is an address, add --address." if isinstance(key, tuple) and not own else ""
@@ -252,7 +261,7 @@ def _show(decision: Decision, passed_over: Sequence[str] = (), digest: str = "")
                 [
                     q.rule,
                     _format_key(q),
-                    rate(q.limit, q.period),
+                    describe_rate(q.limit, q.period),
                     q.remaining,
                     f"{q.reset:,} s" if q.period else f"{max(q.limit - q.remaining, 0)} held",
                 ]

@@ -60,7 +60,7 @@ def store_failure(limiter: Limiter, *, writing: bool = False) -> str:
     try:
         ask(limiter, probe)
     except StoreError as error:
-        return _without_password(str(error)) or "StoreError"
+        return hide_password(str(error)) or "StoreError"
     return ""
 
 
@@ -74,14 +74,16 @@ def _probe_keys(limiter: Limiter) -> list[str]:
     return [f"{limiter.options['namespace'].strip()}:probe"]
 
 
-def store_name(limiter: Limiter) -> str:
+def describe_store(limiter: Limiter) -> str:
+    """Return the URL of a limiter's store with no password, or else a few words for it."""
     if (given := limiter.options["store"]) is None:
         return "the default, which the workers of one server share"
     # The limiter keeps a URL as text whose repr hides the password.
     shown = literal_eval(repr(given)) if isinstance(given, str) else repr(given)
-    return _without_password(shown.strip())
+    return hide_password(shown.strip())
 
 
-def _without_password(text: str) -> str:
+def hide_password(text: str) -> str:
+    """Return a store's URL or error with stars in place of any password."""
     text = re.sub(r"(://[^:/\s]*:)\S+@", r"\1***@", text)
     return re.sub(r"(password=)[^&\s]+", r"\1***", text, flags=re.IGNORECASE)

@@ -49,7 +49,8 @@ def duration(seconds: float) -> str:
     return unit if seconds == size else f"{seconds / size:.12g} {unit}s"
 
 
-def rate(units: int, seconds: float) -> str:
+def describe_rate(units: int, seconds: float) -> str:
+    """Return a rate in words, as in "5/minute", "10 per 15 minutes" or, for 0 s, "2 at once"."""
     if not seconds:
         return f"{units} at once"
     period = duration(seconds)
