@@ -12,7 +12,7 @@ from secrets import token_hex
 import anyio
 import pytest
 
-from throttle_outbound import Pacer, _lines
+from throttle_outbound import Pacer
 
 from ..support.processes import wait_until
 from .helpers import call, is_free, refusal, wait_for_line
@@ -162,8 +162,8 @@ def test_threads_and_the_tasks_of_several_loops_are_served_in_order(make_pacer):
 
 @pytest.mark.parametrize("fate", ["resumes", "closes"])
 def test_a_waiter_whose_loop_has_stopped_is_passed_over(make_pacer, monkeypatch, fate):
-    monkeypatch.setattr(_lines, "_STALLED_AFTER", 0.05)
-    monkeypatch.setattr(_lines, "_RECHECK", 0.02)
+    monkeypatch.setattr("throttle_core._base.lines._STALLED_AFTER", 0.05)
+    monkeypatch.setattr("throttle_core._base.lines._RECHECK", 0.02)
     pacer, loop = make_pacer("1 at once"), asyncio.new_event_loop()
     with pacer.acquire():
         tasks = [loop.create_task(call(pacer)) for _ in range(3)]

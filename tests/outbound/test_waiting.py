@@ -8,9 +8,9 @@ from collections import Counter
 import pytest
 
 from throttle_core import Limiter, Rule
+from throttle_core.serving import Waiter
 from throttle_monitor import top
 from throttle_outbound import Pacer, WaitTimeout
-from throttle_outbound._waiters import TaskWaiter
 
 from ..support.processes import wait_until
 from .helpers import call, now, on_fake_time, refusal
@@ -130,9 +130,9 @@ async def test_a_call_that_is_out_of_time_does_not_pass_those_that_were_held_up(
 
 @on_fake_time
 async def test_the_work_for_each_call_does_not_grow_with_the_line(make_pacer, monkeypatch):
-    looks, find_time_left = [], TaskWaiter.find_time_left
+    looks, find_time_left = [], Waiter.find_time_left
     monkeypatch.setattr(
-        TaskWaiter, "find_time_left", lambda self: looks.append(self) or find_time_left(self)
+        Waiter, "find_time_left", lambda self: looks.append(self) or find_time_left(self)
     )
     pacer = make_pacer("100/second", burst=1)
     times = await gather(*(call(pacer, timeout=60) for _ in range(200)))

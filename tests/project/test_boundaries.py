@@ -17,8 +17,8 @@ EXPORTS = {
         StoreError advance bearer everyone from_key header hookimpl make_limiter param wrap
     """,
     "throttle_core.serving": """
-        Keeper LimiterHolder OwedReleases PerProcess Verdict apply_or_undo choose_timeout
-        is_further_check list_verdicts read_signature
+        Keeper LimiterHolder Line Lines OwedReleases PerProcess Verdict Waiter apply_or_undo
+        choose_timeout is_further_check list_verdicts read_signature
     """,
     "throttle_core.testing": "FakeClock StoreConformance disabled isolated",
     "throttle_core.views": """
@@ -99,6 +99,7 @@ ALLOWED_IN_THE_CORE = {
     ("os", "getpid"),
     ("threading", "Lock"),
     ("threading", None),
+    ("time", "monotonic"),
     ("time", "time"),
 }
 ALLOWED_IN_THE_CORE |= {("socket", name) for name in ("AF_INET6", "inet_ntop", "inet_pton")}

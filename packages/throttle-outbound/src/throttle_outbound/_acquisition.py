@@ -9,14 +9,13 @@ from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar, cast
 
-from throttle_core import Decision, Limiter
+from throttle_core import ConfigError, Decision, Limiter
 from throttle_core.serving import PerProcess
 
 from ._errors import WaitTimeout
 from ._holds import Hold, Renewer
-from ._lines import Lines, identify
+from ._lines import PacedCall, PacerLines, identify
 from ._rules import Key, PacerRules
-from ._waiters import TaskWaiter, ThreadWaiter, Waiter
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -36,38 +35,38 @@ class Gate:
         # Pacers that agree in these share their slots.
         self._identity = limiter.options["store"], limiter.options["namespace"], rules.name
         # A forked child starts afresh, since it has none of its parent's waiters or threads.
-        self._lines = PerProcess(lambda: Lines(rules.name, lambda: limiter.clock()))
+        self._lines = PerProcess(lambda: PacerLines(rules.name, lambda: limiter.clock()))
         self._renewer = PerProcess(lambda: Renewer(limiter))
 
     def take(self, key: Key, cost: int | None, timeout: float) -> Hold:
         """Wait for a turn. The caller must release what this returns."""
-        waiter = ThreadWaiter(timeout, self._find_own_holds(key), self._limiter.clock)
+        call = PacedCall(key, timeout, self._find_own_holds(key), self._limiter.clock, None)
         rules = self._rules.for_call(key, cost)
-        with self._join(key, waiter) as lines:
+        with self._wait(call) as lines:
             while True:
-                may_attempt = lines.may_attempt(key, waiter)
+                may_attempt = lines.may_attempt(call)
                 if may_attempt and (until := self._find_unsent_pause(key)):
                     self.pause(key, until)
                 decision = self._limiter.hit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)
-                waiter.sleep(lines.plan_sleep(key, waiter, decision))
-                self._advance_fake_clock(waiter)
+                call.sleep(lines.plan_sleep(call, decision), threading.Event())
+                self._advance_fake_clock(call)
 
     async def atake(self, key: Key, cost: int | None, timeout: float) -> Hold:  # noqa: ASYNC109
         """The async version of `take`."""
-        waiter = TaskWaiter(timeout, self._find_own_holds(key), self._limiter.clock)
+        call = PacedCall(key, timeout, self._find_own_holds(key), self._limiter.clock, _get_loop())
         rules = self._rules.for_call(key, cost)
-        with self._join(key, waiter) as lines:
+        with self._wait(call) as lines:
             while True:
-                may_attempt = lines.may_attempt(key, waiter)
+                may_attempt = lines.may_attempt(call)
                 if may_attempt and (until := self._find_unsent_pause(key)):
                     await self.apause(key, until)
                 decision = await self._limiter.ahit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)
-                await waiter.sleep(lines.plan_sleep(key, waiter, decision))
-                self._advance_fake_clock(waiter)
+                await call.asleep(lines.plan_sleep(call, decision), call.loop)
+                self._advance_fake_clock(call)
 
     def pause(self, key: Key, until: float) -> bool:
         """A pause is a ban in the store. `until` is a time on the limiter's clock."""
@@ -90,13 +89,16 @@ class Gate:
         return hold
 
     def wake(self, key: Key) -> None:
-        self._lines.get().wake_first(key)
+        self._lines.get().wake_first(identify(key))
 
     @contextmanager
-    def _join(self, key: Key, waiter: Waiter) -> Iterator[Lines]:
+    def _wait(self, call: PacedCall) -> Iterator[PacerLines]:
+        lines = self._lines.get()
         try:
-            with self._lines.get().join(key, waiter):
-                yield self._lines.get()
+            try:
+                yield lines
+            finally:
+                lines.leave(call)
         except WaitTimeout as error:
             self._limiter.report(error.decision)
             raise
@@ -125,8 +127,8 @@ class Gate:
         ours, caller = (self._identity, identify(key)), _find_caller()
         return [hold for whose, hold in _blocks.get() if whose == ours and hold.caller is caller]
 
-    def _advance_fake_clock(self, waiter: Waiter) -> None:
-        if (until := waiter.advance_to) is not None:
+    def _advance_fake_clock(self, call: PacedCall) -> None:
+        if (until := call.advance_to) is not None:
             self._renewer.get().advance_clock(until)
 
     def _hold(self, key: Key, decision: Decision) -> Hold:
@@ -202,6 +204,16 @@ class Acquisition:
             with suppress(ValueError):  # Another thread has just taken it.
                 self._holds.remove(hold)
                 return hold
+
+
+def _get_loop() -> asyncio.AbstractEventLoop:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        raise ConfigError(
+            "a Pacer's async calls need asyncio: on Trio, make the sync call in a thread, with "
+            "trio.to_thread.run_sync"
+        ) from None
 
 
 def _find_caller() -> object:

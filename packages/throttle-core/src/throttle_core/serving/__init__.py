@@ -5,6 +5,7 @@ The core has no event loop and no thread of its own: each of these is handed the
 """
 
 from .._base.checks import read_signature
+from .._base.lines import Line, Lines, Waiter
 from .._base.processes import PerProcess
 from .._base.rates import choose_timeout
 from .._wrapping import LimiterHolder
@@ -15,9 +16,12 @@ from ._verdicts import Verdict, is_further_check, list_verdicts
 __all__ = [
     "Keeper",
     "LimiterHolder",
+    "Line",
+    "Lines",
     "OwedReleases",
     "PerProcess",
     "Verdict",
+    "Waiter",
     "apply_or_undo",
     "choose_timeout",
     "is_further_check",
