@@ -252,7 +252,6 @@ def test_spellings(text):
         ("3 at once", {"lease": 0}, "use a duration"),
         ("3 at once; 9/s", {"cost": 4, "burst": 9}, "at most the limit, 3"),
         ("3 at once", {"burst": 2}, 'for a rate like "5/second"'),
-        ("3 at once", {"max_delay": 2}, 'for a rate like "5/second"'),
         ("5/s", {"max_delay": 2, "algorithm": "sliding-log"}, 'algorithm="token-bucket"'),
         ("5/day", {"max_delay": 2, "timezone": "UTC"}, "drop one"),
     ],

@@ -32,6 +32,7 @@ class _ClientGone(Exception):
 
 class _AsgiVisit(Visit):
     hang_up = _ClientGone
+    holds_a_thread = False
 
     async def asleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -14,6 +14,7 @@ from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpRequest
 
+from throttle_core.serving import Waiter
 from throttle_core.views import Visit
 
 _Method = Callable[..., Any]
@@ -30,10 +31,12 @@ class Exchange:
     Attributes:
         is_abandoned: Whether the client has hung up, or the handler has failed or been cancelled.
         task: The task that runs the view and sends the response. Django 4.2 does not say.
+        waiter: The request's latest wait for a slot.
     """
 
     is_abandoned = False
     task: asyncio.Task[Any] | None = None
+    waiter: Waiter | None = None
     _orphan: asyncio.Task[Any] | None = None
     _has_ended = False
 
@@ -51,6 +54,11 @@ class Exchange:
             visit.loop = self._loop
             self._visits.append(visit)
 
+    def abandon(self) -> None:
+        self.is_abandoned = True
+        if self.waiter is not None:
+            self.waiter.wake()
+
     async def end(self) -> None:
         visits, self._visits, self._has_ended = self._visits, [], True
         self.task = self._orphan = None
@@ -59,7 +67,7 @@ class Exchange:
 
     async def end_after_failure(self) -> None:
         """End the exchange once its view has stopped. A view that holds a slot is cancelled."""
-        self.is_abandoned = True
+        self.abandon()
         # Only Django 5 gives the view a task of its own, and it leaves that task running.
         self._orphan = None if self.task is asyncio.current_task() else self.task
         ending = asyncio.create_task(self._end_when_idle())
@@ -110,7 +118,7 @@ def _wrap_handle(original: _Method) -> _Method:
         async def receive_and_watch() -> Any:
             message = await receive()
             if message["type"] == "http.disconnect":
-                exchange.is_abandoned = True
+                exchange.abandon()
             return message
 
         try:

@@ -1,6 +1,5 @@
 """What a view calls, and what `limit` calls for it."""
 
-import asyncio
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from throttle_core.views import Asked, PlacedLimit, Rules
 
 from ._refusal import arefuse, refuse
 from ._site import get_site
-from ._visit import ensure_visit
+from ._visit import ensure_visit, is_on_a_loop
 
 
 def charge(request: Any, rule: Rules, key: Asked = None, *, cost: int | None = None) -> Decision:
@@ -28,7 +27,7 @@ def charge(request: Any, rule: Rules, key: Asked = None, *, cost: int | None = N
         Refused: The rule refused. If the view does not catch it, the client gets a 429.
     """
     visit = ensure_visit(request)
-    if visit.loop is not None and _is_on_a_loop():
+    if visit.loop is not None and is_on_a_loop():
         visit.site.warn("An async view called charge(), which blocks the loop: await acharge().")
     decision = visit.charge(visit.describe(request), rule, key, cost)
     return decision or refuse(request, decision)
@@ -61,7 +60,7 @@ def peek(request: Any, rule: Rules, key: Asked = None, *, cost: int | None = Non
         ...     return HttpResponse("You have no exports left today.")
     """
     visit = ensure_visit(request)
-    if visit.loop is not None and _is_on_a_loop():
+    if visit.loop is not None and is_on_a_loop():
         visit.site.warn("An async view called peek(), which blocks the loop: await apeek().")
     return visit.peek(visit.describe(request), rule, key, cost)
 
@@ -112,10 +111,3 @@ async def acheck(request: Any, limits: Sequence[PlacedLimit]) -> None:
         await visit.run_in_thread(check, request, limits)
     elif not (decision := await visit.acheck(visit.describe(request), limits)):
         await arefuse(request, decision)
-
-
-def _is_on_a_loop() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False

@@ -3,7 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from django.urls import get_script_prefix
 from django.utils.functional import SimpleLazyObject
 
 from throttle_core import ConfigError, Decision, Request
+from throttle_core.serving import Waiter
 from throttle_core.views import Asked, PlacedLimit, Route, Rules, Visit
 
 from ._asgi import Exchange, find_exchange
@@ -102,8 +104,21 @@ class DjangoVisit(Visit):
         await asyncio.sleep(seconds)
         self._stop_if_abandoned()
 
+    def sleep_in_line(self, waiter: Waiter, seconds: float) -> None:
+        if is_on_a_loop():
+            raise ConfigError(
+                "async code made a sync call that has to wait for a slot, which would hold up "
+                "every request: await acharge(), or make the limited function `async def`"
+            )
+        with self._leaving_if_abandoned(waiter):
+            waiter.sleep(seconds, threading.Event())
+
+    async def asleep_in_line(self, waiter: Waiter, seconds: float) -> None:
+        with self._leaving_if_abandoned(waiter):
+            await waiter.asleep(seconds, asyncio.get_running_loop())
+
     async def run_in_thread(self, check: Callable[..., _Result], *arguments: object) -> _Result:
-        """Run a check whose callbacks may use the ORM. Any wait is done afterwards, on the loop."""
+        """Run a check whose callbacks may use the ORM. A rate's wait follows, on the loop."""
         waits: list[float] = []
 
         def run_without_sleeping() -> _Result:
@@ -168,6 +183,14 @@ class DjangoVisit(Visit):
             )
         return user
 
+    @contextmanager
+    def _leaving_if_abandoned(self, waiter: Waiter) -> Iterator[None]:
+        if self.exchange is not None:
+            self.exchange.waiter = waiter
+        self._stop_if_abandoned()
+        yield
+        self._stop_if_abandoned()
+
     def _stop_if_abandoned(self) -> None:
         """Django cannot cancel a thread, or a task that sync middleware has started."""
         if self.exchange is not None and self.exchange.is_abandoned:
@@ -217,12 +240,20 @@ def ensure_visit(request: Any, *, needs_middleware: bool = True) -> DjangoVisit:
     visit = DjangoVisit(site)
     visit.has_entered = not site.checks_every_request()
     if (exchange := find_exchange(http_request)) is not None:
-        visit.exchange = exchange
+        # Under ASGI, Django gives each request a thread of its own.
+        visit.exchange, visit.holds_a_thread = exchange, False
         exchange.add(visit)
     elif state.middleware is not None:
         visit.threads = threading
     state.visit = visit
     return visit
+
+
+def is_on_a_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 def _names_a_file(request: HttpRequest) -> bool:

@@ -135,6 +135,8 @@ def _check(rule: Rule) -> None:
             f"rule {rule.name!r} computes a limit, cost or anchor from a request or key, and a "
             "Pacer cannot: use fixed ones, and pass the cost to acquire()"
         )
+    if rule.max_delay and not any(period for _, period in rule.rates):
+        raise ConfigError("a Pacer waits for a slot anyway: drop max_delay=, and pass a timeout=")
     if rule.ban:
         raise ConfigError(
             f"rule {rule.name!r} has a ban=, which every wait would start: use pause() instead"

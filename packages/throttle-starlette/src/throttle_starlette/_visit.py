@@ -1,6 +1,7 @@
 """One request or WebSocket, as throttle sees it."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from throttle_core import ConfigError, Decision, Request
+from throttle_core.serving import Waiter
 from throttle_core.views import PlacedLimit, Route, Visit, describe_request
 
 from ._errors import ClientGone, Refused
@@ -44,7 +46,7 @@ class StarletteVisit(Visit):
     hang_up = ClientGone
     last_router: Router | None = None
     mounted_table: RouteTable | None = None
-    is_routed = has_answered = False
+    is_routed = has_answered = holds_a_thread = False
     abandoned: "asyncio.Future[None] | None" = None
     checked_ahead: tuple[Sequence[PlacedLimit], ...] = ()
 
@@ -61,12 +63,13 @@ class StarletteVisit(Visit):
 
     def sleep(self, seconds: float) -> None:
         """Block the thread, for a queued request."""
-        if self.loop is not None and self.loop is _find_running_loop():
-            raise ConfigError(
-                "a `def` function with max_delay was called on the event loop, where its wait "
-                "would hold up every request: make it `async def`, or use run_in_threadpool"
-            )
+        self._forbid_blocking_the_loop()
         time.sleep(seconds)
+
+    def sleep_in_line(self, waiter: Waiter, seconds: float) -> None:
+        """Block the thread, for a request that waits for a slot."""
+        self._forbid_blocking_the_loop()
+        waiter.sleep(seconds, threading.Event())
 
     async def asleep(self, seconds: float) -> None:
         """Wait for a queued request's turn."""
@@ -100,6 +103,7 @@ class StarletteVisit(Visit):
         self, connection: HTTPConnection, limits: Sequence[PlacedLimit]
     ) -> None:
         """Do the same for a `def` function: through the loop, if this thread can reach it."""
+        self.holds_a_thread = True  # AnyIO has only 40, which all `def` endpoints share.
         try:
             from_thread.check_cancelled()
         except RuntimeError:  # Async code has called the function, and not through AnyIO's pool.
@@ -132,6 +136,13 @@ class StarletteVisit(Visit):
         """Release the request's slots, and let go of all that refers to the request."""
         task, self.abandoned, self.scope = self.abandoned, None, None
         await self.arelease(after=None if task is None else lambda: task)
+
+    def _forbid_blocking_the_loop(self) -> None:
+        if self.loop is not None and self.loop is _find_running_loop():
+            raise ConfigError(
+                "a `def` function with max_delay was called on the event loop, where its wait "
+                "would hold up every request: make it `async def`, or use run_in_threadpool"
+            )
 
 
 class _LazyParams(Mapping[str, Any]):

@@ -136,6 +136,8 @@ class Charge:
     """It has `count_if`, a slot, a queue, a dry run, `never_fits` or `notifies`."""
     notifies: bool
     """Its last two changes read the thresholds that have been reported, and spend from the plan."""
+    may_wait: bool
+    """It takes slots, and its `max_delay` lets a request wait for them."""
     is_a_guard: bool
     """It has a ban, `count_if`, slots or a calendar, so by default an outage does not lift it."""
     shows_key: bool
@@ -269,6 +271,7 @@ class Charges:
                 (rule.count_if, takes_slots, rule.max_delay, rule.dry_run, is_too_costly, notifies)
             ),
             notifies=notifies,
+            may_wait=bool(takes_slots and rule.max_delay and cost and not rule.dry_run),
             is_a_guard=any(
                 (rule.ban, rule.count_if, takes_slots, self.find_algorithm(rule) == "calendar")
             ),

@@ -74,7 +74,7 @@ class Decision:
     _controls: tuple[Control, ...] = ()
     _failures: Sequence[tuple[Rule | None, Exception]] = ()
     """What callbacks raised, each with its rule, or with None if it was on a list."""
-    _needs_follow_up = _is_peek = False
+    _needs_follow_up = _may_wait = _is_peek = False
     # The engine sets these:
     _store: GuardedStore
     _styles: HeaderStyles
@@ -181,7 +181,7 @@ class Decision:
 
     @property
     def delay(self) -> float:
-        """The seconds to wait before going on, where a `max_delay` has queued the request."""
+        """The seconds to wait before going on, where a rate's `max_delay` has queued the call."""
         if not (self._needs_follow_up and self._allowed and self._outcome):
             return 0.0
         counters = [each for each in self._outcome._list_counters() if isinstance(each, Counter)]
@@ -273,6 +273,7 @@ class Decision:
             changes += charge.changes
             if charge.needs_follow_up:
                 self._needs_follow_up = True
+                self._may_wait |= charge.may_wait
         self._parts = parts
         if self._is_peek or (self._needs_follow_up and self._never_fits()):
             changes = tuple(map(read_only, changes))  # The store is asked only for the figures.

@@ -1,6 +1,6 @@
 """The request path: prepare a call, ask the store, and conclude. Times are in milliseconds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from time import time as seconds_since_1970
 from typing import Any, cast
@@ -20,7 +20,7 @@ from .._http.request import Request, has_same_sender
 from .._rules.rule import KeyedRule, Rule
 from .._stores.guard import DirectStore, GuardedStore
 from .._stores.memory import MemoryStore
-from .._stores.protocol import DefaultStore, Steps, Store, arun, run
+from .._stores.protocol import DefaultStore, Steps, Store, StoreCall, arun, run
 from .._stores.swaps import MANUAL_SUFFIX, lengthen_bans
 from .charges import Charge, MemoryKeys, SharedKeys
 from .decision import Decision, check_decision
@@ -30,6 +30,8 @@ from .plan import Plan
 from .planner import Planner
 from .reporting import Reporter
 from .thresholds import Thresholds
+
+_Queue = Callable[[Decision], Steps[Outcome | None]]
 
 
 class Engine:
@@ -67,12 +69,14 @@ class Engine:
         within: Decision | None = None,
         skips_charged: bool = False,
         will_retry: bool = False,
+        queue: _Queue | None = None,
     ) -> Decision:
         """Charge a request under a plan.
 
         The call joins the request that `within` let in. With `skips_charged`, it leaves out the
         counters that this request has been charged already, as when a limiter is installed twice.
         If a callback has raised, the decision has `_failures`, and the caller must raise one.
+        A call that may wait for a slot is left to the `queue`, which makes each `attempt`.
         """
         if self.controls is not None and now not in self.controls.good_for:
             run(self.refresh_controls(now))
@@ -84,9 +88,12 @@ class Engine:
         )
         if skips_charged and within is not None and self._leave_out_charged(decision, within):
             return within
-        outcome = self._counting.apply(decision._batch) if decision._parts else None
-        if outcome is not None and (not outcome.admitted or self.store.unsent):
-            outcome = run(self.store.recover(outcome))
+        if decision._may_wait and decision._parts and queue is not None:
+            outcome = run(queue(decision))
+        else:
+            outcome = self._counting.apply(decision._batch) if decision._parts else None
+            if outcome is not None and (not outcome.admitted or self.store.unsent):
+                outcome = run(self.store.recover(outcome))
         self._conclude(decision, outcome, within, will_retry)
         if decision._needs_follow_up and outcome is not None:
             run(self._report_thresholds(decision, outcome))
@@ -101,6 +108,7 @@ class Engine:
         within: Decision | None = None,
         skips_charged: bool = False,
         will_retry: bool = False,
+        queue: _Queue | None = None,
     ) -> Decision:
         """The async version of `decide`. Only the lines that reach the store differ."""
         if self.controls is not None and now not in self.controls.good_for:
@@ -113,13 +121,30 @@ class Engine:
         )
         if skips_charged and within is not None and self._leave_out_charged(decision, within):
             return within
-        outcome = await self._counting.aapply(decision._batch) if decision._parts else None
-        if outcome is not None and (not outcome.admitted or self.store.unsent):
-            outcome = await arun(self.store.recover(outcome))
+        if decision._may_wait and decision._parts and queue is not None:
+            outcome = await arun(queue(decision))
+        else:
+            outcome = await self._counting.aapply(decision._batch) if decision._parts else None
+            if outcome is not None and (not outcome.admitted or self.store.unsent):
+                outcome = await arun(self.store.recover(outcome))
         self._conclude(decision, outcome, within, will_retry)
         if decision._needs_follow_up and outcome is not None:
             await arun(self._report_thresholds(decision, outcome))
         return decision
+
+    def attempt(self, decision: Decision) -> Steps[Outcome | None]:
+        """Charge a prepared call, in place of its last attempt, and tell nobody yet."""
+        counting, decision._degraded, decision._outcome = self._counting, False, None
+        outcome: Outcome | None = yield StoreCall(
+            counting.apply, counting.aapply, (decision._batch,)
+        )
+        if outcome is None:
+            self._decide_without_store(decision)
+            return None
+        if not outcome.admitted or self.store.unsent:
+            outcome = yield from self.store.recover(outcome)
+        decision._outcome = outcome
+        return outcome
 
     def start_empty(self, request: Request, now: int) -> Decision:
         """A decision that charges nothing and is not reported, for a view's checks to join."""
@@ -193,7 +218,7 @@ class Engine:
         decision._store, decision._styles = self.store, self.styles
         if outcome is not None:
             decision._outcome, decision._allowed = outcome, outcome.admitted
-        elif decision._parts:
+        elif decision._parts and not decision._degraded:
             self._decide_without_store(decision)
         if not decision._allowed:
             decision._responder = self._responder

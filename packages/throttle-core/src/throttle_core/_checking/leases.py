@@ -99,6 +99,7 @@ def _release(lease: _Lease, now: int, is_late: bool = False) -> Steps[bool]:
     while lease.expiries:
         outcome = yield from _settle(lease, -lease.change.amount, lease.expiries[-1], now)
         if outcome is None or outcome.writes:
+            lease.store.lines.get().wake_first(lease.key)
             return outcome is not None
         lease.expiries.pop()
     if not is_late:

@@ -136,8 +136,8 @@ class Rule:
             burst: How many units may be spent at once. It implies the token bucket.
             timezone: Whose midnight ends a day, like "Europe/Paris". It implies the calendar.
             lease: How long a slot is held unless it is renewed. The default is 60 seconds.
-            max_delay: How long a request may queue instead of being refused. It implies the token
-                bucket.
+            max_delay: How long a request may wait, for a slot and for its turn under a rate
+                together, instead of being refused. For a rate it implies the token bucket.
             anchor: A date or datetime from which calendar periods start, such as the start of a
                 subscription; or a function of the request, or a `from_key`, that returns one, or
                 None for the plain calendar. It implies the calendar.
@@ -196,7 +196,7 @@ class Rule:
         delay_ms = 0 if max_delay is None else parse_duration("max_delay", max_delay)
         self.lease, self.max_delay = lease_ms / 1000 or None, delay_ms / 1000 or None
         if rates:
-            check_options_fit(rates, lease, burst=burst, max_delay=max_delay, anchor=anchor)
+            check_options_fit(rates, lease, burst=burst, anchor=anchor)
 
         self.cost = check_cost_option(cost, rates, self.burst)
         self.count_if = checks.optional_callback("count_if", count_if, "status")

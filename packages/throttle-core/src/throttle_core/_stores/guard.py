@@ -7,7 +7,8 @@ from threading import Lock
 from typing import Any, cast
 
 from .._base.errors import ConfigError, StoreError, log
-from .._base.processes import make_lock
+from .._base.lines import Lines
+from .._base.processes import PerProcess, make_lock
 from .._counting.advance import Outcome, advance
 from .._counting.batch import Batch
 from .breaker import Breaker
@@ -43,6 +44,8 @@ class GuardedStore:
         self.unsent = deque[Retry](maxlen=_MOST_UNSENT)
         """Releases of slots. They go out with the next call that reaches the store."""
         self._sending = Lock()
+        self.lines = PerProcess(Lines)
+        """The requests that wait for a slot, by its key."""
 
     # Every request makes one of these two calls, so they do without the cost of steps.
     def apply(self, batch: Batch) -> Outcome | None:

@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from .._base.errors import ConfigError
+from .._base.lines import Waiter
 from .._checking.decision import Decision
 from .._checking.engine import find_joinable
 from .._checking.ledger import answer, judge
 from .._checking.plan import Plan, is_covered
 from .._checking.planner import PerView
+from .._checking.queueing import wait_for_slots
+from .._counting.advance import Outcome
 from .._http.request import DECISION_KEY, Request, detach
 from .._http.response import NO_STORE, PROBLEMS, HeaderPairs
 from .._rules.rule import KeyedRule, Rule, takes_method
 from .._rules.rule_set import Asked, Rules
-from .._stores.protocol import Steps, arun, run
+from .._stores.protocol import Steps, StoreCall, arun, run
 from ..serving._keeper import Keeper
 from ._inbox import Inbox
 from ._limit import PlacedLimit, find_replacing_rules
@@ -24,6 +27,7 @@ from ._site import Site
 
 _SITES_KEY = "throttle.sites"
 """In the environ or scope: the sites that its request has passed."""
+_WAITERS_PER_SLOT = 10
 
 _Call = tuple[Plan, Request | None, Sequence[KeyedRule]]
 
@@ -45,11 +49,14 @@ class Visit:
             leave the rest of the request to that layer.
         refusal: A package sets this when the response is a refusal's, whoever renders it.
         per_view_due: The `per_view` rules, while a view's own limit may yet replace them.
+        holds_a_thread: Whether a request that waits keeps one of the server's threads from other
+            requests. Then only one may wait for each slot, and otherwise ten.
         watches_client: Whether a wait ends when the client hangs up. `watch` sets this.
         hang_up: What is raised then.
     """
 
-    has_entered = is_repeat = watches_client = False
+    has_entered = is_repeat = watches_client = _has_hung_up = False
+    holds_a_thread = True
     refusal: Decision | None = None
     per_view_due: Sequence[Rule] = ()
     hang_up: type[Exception] = ConnectionAbortedError
@@ -74,6 +81,20 @@ class Visit:
     async def asleep(self, seconds: float) -> None:
         """The async version of `sleep`."""
         raise NotImplementedError(f"{type(self).__name__} makes async calls, so it needs asleep()")
+
+    def sleep_in_line(self, waiter: Waiter, seconds: float) -> None:
+        """Wait for a slot until a release wakes the waiter. With no `threads` it has to poll."""
+        if self.threads is None:
+            self.sleep(min(seconds, waiter.POLL))
+        else:
+            waiter.sleep(seconds, self.threads.Event())
+
+    async def asleep_in_line(self, waiter: Waiter, seconds: float) -> None:
+        """The async version of `sleep_in_line`, which has to poll if there is no `loop`."""
+        if self.loop is None:
+            await self.asleep(min(seconds, waiter.POLL))
+        else:
+            await waiter.asleep(seconds, self.loop)
 
     def watch(
         self, scope: Mapping[str, Any], receive: Callable[[], Awaitable[Any]]
@@ -395,7 +416,8 @@ class Visit:
     def _decide(self, call: _Call, is_for_site: bool, skips_charged: bool = False) -> Decision:
         within = self._find_outer(call[1]) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
-        decision = self._engine.decide(*call, now, within, is_for_site or skips_charged)
+        skips_charged |= is_for_site
+        decision = self._engine.decide(*call, now, within, skips_charged, False, self._queue)
         if self._decision is None:
             self._begin(decision, call[1], within)
         if decision._failures:
@@ -409,17 +431,39 @@ class Visit:
     ) -> Decision:
         within = self._find_outer(call[1]) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
-        decision = await self._engine.adecide(*call, now, within, is_for_site or skips_charged)
+        skips_charged |= is_for_site
+        decision = await self._engine.adecide(
+            *call, now, within, skips_charged, False, self._aqueue
+        )
         if self._decision is None:
             self._begin(decision, call[1], within)
         if decision._failures:
             decision._raise_error()
-        if decision._needs_follow_up and decision is not within and decision.delay:
-            if self._inbox is None or not self.watches_client:
-                await self.asleep(decision.delay)
-            elif not await self._inbox.wait(self.asleep(decision.delay), self.loop):
+        if decision._needs_follow_up and decision is not within:
+            if decision.delay:
+                await self._sleep_watching(self.asleep(decision.delay))
+            if self._has_hung_up and self.watches_client:
                 raise self.hang_up
         return decision
+
+    def _queue(self, decision: Decision, loop: Any = None) -> Steps[Outcome | None]:
+        def asleep(waiter: Waiter, seconds: float) -> Awaitable[bool]:
+            return self._sleep_watching(self.asleep_in_line(waiter, seconds))
+
+        most = 1 if self.holds_a_thread else _WAITERS_PER_SLOT
+        sleep, clock = StoreCall(self.sleep_in_line, asleep, ()), self.site.limiter.clock
+        return wait_for_slots(self._engine, decision, Waiter(0, loop), most, clock, sleep)
+
+    def _aqueue(self, decision: Decision) -> Steps[Outcome | None]:
+        return self._queue(decision, self.loop)
+
+    async def _sleep_watching(self, sleep: Coroutine[Any, Any, None]) -> bool:
+        """Returns whether the client has hung up, which cuts the sleep short."""
+        if self._inbox is None or not self.watches_client:
+            await sleep
+            return False
+        self._has_hung_up = not await self._inbox.wait(sleep, self.loop)
+        return self._has_hung_up
 
     def _find_outer(self, request: Any) -> Decision | None:
         """What the site's check joins: this visit's decision, or an outer layer's."""
