@@ -23,6 +23,7 @@ from . import (
     outage,
     outbound,
     profile,
+    queueing,
     replaying,
     servers,
     stores,
@@ -31,7 +32,7 @@ from .cases import Case, open_cases
 
 PACKAGES = """flask starlette fastapi django djangorestframework redis
 flask-limiter limits slowapi throttled-py asgi-ratelimit django-ratelimit"""
-ON_ALL_CORES = ("host", "at-once", "stores", "outbound")
+ON_ALL_CORES = ("host", "at-once", "queue", "stores", "outbound")
 
 
 def main() -> None:
@@ -60,6 +61,7 @@ def main() -> None:
         "algorithms": lambda: algorithms.run(options.traffic),
         "billing": billing.run,
         "at-once": at_once.run,
+        "queue": queueing.run,
         "stores": stores.run,
         "outbound": outbound.run,
         "outage": outage.run,

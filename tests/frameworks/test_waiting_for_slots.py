@@ -18,6 +18,8 @@ from throttle_core.serving import Waiter
 from ..support.asgi_calls import Caller
 from ..support.lines import count_waiters, wait_for_waiters
 from ..support.loops import until
+from ..support.queued_apps import SLOTS, ask, count_most_at_once, queued_server
+from ..support.redis_servers import RedisServer
 from .apps import Django, DjangoUnderAsgi, FastAPI, Flask
 from .django.sites import Connection
 from .starlette_app import Starlette
@@ -62,7 +64,7 @@ def test_a_wait_that_runs_out_is_an_ordinary_refusal(make_app, way):
     app, held = build(make_app, way, BUSY.replace(max_delay=0.01))
     reply = app.get()
     assert (reply.status, reply.retry_after, reply.figures) == (429, 1, (1, 0, 1))
-    assert app.limiter.release(held) and is_free(app)
+    assert (app.limiter.release(held), is_free(app)) == (True, True)
 
 
 @pytest.mark.usefixtures("no_polling")
@@ -107,7 +109,7 @@ def test_a_client_that_hangs_up_leaves_the_queue(open_app, kind, way, key):
     app, held = build(lambda **options: open_app(kind, **options), way, BUSY.replace(key=key))
     assert asyncio.run(main()) == ([] if kind is DjangoUnderAsgi else [499])
     assert (len(app.reached), app.caught) == (way == "charge", [])
-    assert app.limiter.release(held) and is_free(app)
+    assert (app.limiter.release(held), is_free(app)) == (True, True)
 
 
 @pytest.mark.usefixtures("no_polling")
@@ -148,15 +150,37 @@ def test_on_trio_a_waiter_polls(monkeypatch):
     limiter = throttle_fastapi.Throttle(app := fastapi.FastAPI(), rules=BUSY).limiter
     held, statuses = limiter.hit(BUSY, "*"), []
 
-    async def ask():
+    async def send():
         statuses.append(await Caller(app).run())
 
     async def main():
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(ask)
+            nursery.start_soon(send)
             while not count_waiters(limiter):  # noqa: ASYNC110
                 await trio.sleep(0.001)
             limiter.release(held)
 
     trio.run(main)
     assert statuses == [404]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("app", "server"),
+    [
+        ("wsgi", "threads"),
+        ("flask", "gevent"),
+        ("django_wsgi", "threads"),
+        ("asgi", "uvicorn"),
+        ("fastapi", "uvicorn"),
+        ("django_asgi", "uvicorn"),
+    ],
+)
+def test_the_workers_of_a_real_server_share_the_slots_and_refuse_no_burst(app, server):
+    async def send_burst():
+        return await asyncio.gather(*(ask(port) for _ in range(2 * SLOTS)))
+
+    with RedisServer() as redis, queued_server(app, server, redis) as port:
+        replies = asyncio.run(send_burst())
+    assert [each.status for each in replies] == [200] * 2 * SLOTS
+    assert count_most_at_once(replies) <= SLOTS

@@ -6,6 +6,7 @@ The app's callbacks run only once, and only the last attempt is reported.
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import lru_cache
 
 from .._base.lines import Waiter
 from .._counting.advance import Outcome, advance
@@ -103,10 +104,13 @@ def _attempt(
 def _close(part: Part, promised: Collection[str]) -> Part:
     charge, identity = part
     pairs = zip(charge.keys_for(identity), charge.changes, strict=True)
-    changes = (
-        replace(each.as_check(), limit=0) if key in promised else each for key, each in pairs
-    )
+    changes = (_leave_no_room(each) if key in promised else each for key, each in pairs)
     return replace(charge, changes=tuple(changes)), identity
+
+
+@lru_cache(maxsize=256)  # Stores key their caches by a change's identity.
+def _leave_no_room(change: Change) -> Change:
+    return replace(change.as_check(), limit=0)
 
 
 def _shorten(charge: Charge, timeout: int, waited: int) -> Charge:
