@@ -36,17 +36,19 @@ def run() -> None:
 
 
 def _overload(app: str, server: str) -> list[str]:
-    with RedisServer() as redis:
-        with queued_server(app, server, redis, MAX_DELAY=str(_MAX_DELAY)) as port:
-            asyncio.run(ask(port))
-            workers = {each.worker for each in asyncio.run(_offer(port, _WARM_UP))}
-            before, start = _measure_memory(workers), time.monotonic()
-            replies = asyncio.run(_offer(port, _SECONDS))
-            growth = _measure_memory(workers) - before
-            time.sleep(0.2)  # A slot is released just after its response.
-            limiter = Limiter(store=redis.url + "?timeout=10")
-            held = SLOTS - (limiter.peek(RULE, "*").remaining or 0)
-            limiter.close()
+    with (
+        RedisServer() as redis,
+        queued_server(app, server, redis, MAX_DELAY=str(_MAX_DELAY)) as port,
+    ):
+        asyncio.run(ask(port))
+        workers = {each.worker for each in asyncio.run(_offer(port, _WARM_UP))}
+        before, start = _measure_memory(workers), time.monotonic()
+        replies = asyncio.run(_offer(port, _SECONDS))
+        growth = _measure_memory(workers) - before
+        time.sleep(0.2)  # A slot is released just after its response.
+        limiter = Limiter(store=redis.url + "?timeout=10")
+        held = SLOTS - (limiter.peek(RULE, "*").remaining or 0)
+        limiter.close()
     served = [each for each in replies if each.status == 200]
     busy = sum(max(min(each.ended, start + _SECONDS) - each.began, 0) for each in served)
     return [

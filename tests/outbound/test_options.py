@@ -111,3 +111,8 @@ def test_a_generator_cannot_be_decorated(make_pacer):
     for function in pages, apages:
         with pytest.raises(TypeError, match="cannot decorate a generator"):
             make_pacer("1/second").acquire()(function)
+
+
+def test_max_delay_cannot_bound_the_wait_for_a_slot():
+    with pytest.raises(ConfigError, match="drop max_delay=, and pass a timeout="):
+        Pacer("2 at once", name="vendor", store="memory://", max_delay="5s")

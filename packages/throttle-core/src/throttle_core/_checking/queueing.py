@@ -4,7 +4,7 @@ Every attempt is all or none, so a waiter holds nothing and has spent nothing un
 The app's callbacks run only once, and only the last attempt is reported.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from functools import lru_cache
 
@@ -26,11 +26,12 @@ def wait_for_slots(
     waiter: Waiter,
     waiters_per_slot: int,
     clock: Callable[[], float],
-    sleep: StoreCall,
+    sleeps: tuple[Callable[..., object], Callable[..., Awaitable[object]]],
 ) -> Steps[Outcome | None]:
     """Make attempts at a prepared call, and return the store's answer to the last one.
 
-    `sleep` is given the waiter and the seconds, and returns True if the client has hung up.
+    `sleeps` are a sync and an async function of the waiter and the seconds. They return True if the
+    client has hung up.
     """
     lines, parts = engine.store.lines.get(), decision._parts
     max_delays = {
@@ -57,7 +58,7 @@ def wait_for_slots(
             if waiter.line is None or waiter.line.key != key:
                 waiter.wake()  # A release between the attempt and now has woken nobody.
             while lines.join(key, waiter, waiters_per_slot * full[key].capacity):
-                if (yield sleep._replace(arguments=(waiter, waiter.plan_sleep()))):
+                if (yield StoreCall(*sleeps, (waiter, waiter.plan_sleep()))):
                     return outcome
                 if not lines.is_behind(key, waiter) or waiter.find_time_left() <= 0:
                     break

@@ -18,7 +18,7 @@ from .._http.request import DECISION_KEY, Request, detach
 from .._http.response import NO_STORE, PROBLEMS, HeaderPairs
 from .._rules.rule import KeyedRule, Rule, takes_method
 from .._rules.rule_set import Asked, Rules
-from .._stores.protocol import Steps, StoreCall, arun, run
+from .._stores.protocol import Steps, arun, run
 from ..serving._keeper import Keeper
 from ._inbox import Inbox
 from ._limit import PlacedLimit, find_replacing_rules
@@ -451,8 +451,8 @@ class Visit:
             return self._sleep_watching(self.asleep_in_line(waiter, seconds))
 
         most = 1 if self.holds_a_thread else _WAITERS_PER_SLOT
-        sleep, clock = StoreCall(self.sleep_in_line, asleep, ()), self.site.limiter.clock
-        return wait_for_slots(self._engine, decision, Waiter(0, loop), most, clock, sleep)
+        sleeps, clock = (self.sleep_in_line, asleep), self.site.limiter.clock
+        return wait_for_slots(self._engine, decision, Waiter(0, loop), most, clock, sleeps)
 
     def _aqueue(self, decision: Decision) -> Steps[Outcome | None]:
         return self._queue(decision, self.loop)
