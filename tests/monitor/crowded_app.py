@@ -2,8 +2,10 @@
 
 import json
 import os
+from dataclasses import astuple
 
 from throttle_core import Limiter, Rule, wrap
+from throttle_monitor import activity
 
 from .traffic import light
 
@@ -28,6 +30,8 @@ def _wsgi(environ, start_response):
     if query := environ["QUERY_STRING"]:
         assert limiter.hit(list_charges(query)).reason == "ok"
     start_response("200 OK", [("Worker", str(os.getpid()))])
+    if environ["PATH_INFO"] == "/totals":
+        return [json.dumps(astuple(activity(limiter, since="24h").total)).encode()]
     return [b""]
 
 

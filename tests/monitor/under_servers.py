@@ -1,10 +1,13 @@
 """The monitors under real servers that patch, fork and recycle. `.ci/monitor.sh` runs this file."""
 
 import json
+import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from secrets import token_hex
 
+import httpx
 import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -12,7 +15,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from throttle_core import Limiter
 from throttle_monitor import top
 
-from ..support.processes import served, wait_until
+from ..support.processes import ROOT, served, wait_until
 from .test_metrics import read_prometheus
 from .traffic import A
 
@@ -72,4 +75,28 @@ def test_a_recycled_worker_publishes_before_it_ends(store_url, arguments):
         assert [log_in(url) for _ in range(60)].count(200) == 5
         wait_for_row(options, 60)
         assert "Autorestarting" in output()
+        assert "Traceback" not in output()
+
+
+def test_the_default_store_keeps_the_day_and_the_history_of_recycled_workers():
+    def throttle(command, *arguments):
+        server = "--server", url.removeprefix("http://")
+        line = ["throttle", command, f"{APP}:wsgi", *arguments, *server]
+        return subprocess.check_output(line, cwd=ROOT, env={**os.environ, **env}, text=True)
+
+    def list_rows():
+        rows = json.loads(throttle("top", "--since", "24h", "--json"))["rows"]
+        return [(row["requests"], row["refused"], bool(row["banned_until"])) for row in rows]
+
+    env, recycling = {"OPTIONS": "{}"}, ["--workers", "3", "--max-requests", "5", "--preload"]
+    with served("gunicorn", f"{APP}:wsgi", *recycling, env=env) as (url, output):
+        assert [log_in(url) for _ in range(60)].count(200) == 5
+        wait_until(
+            lambda: httpx.get(f"{url}/totals", trust_env=False).json() == [5, 55, 0, 0],
+            "every request to be published",
+        )
+        assert list_rows() == [(60, 55, True)]
+        throttle("reset", "login", A, "--note", "ticket 7")
+        assert f"reset login for {A} (ticket 7)" in throttle("controls", "--history")
+        assert list_rows() == [(60, 55, False)]
         assert "Traceback" not in output()
