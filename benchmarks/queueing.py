@@ -26,7 +26,7 @@ _CASES = [
     ("django_asgi", "uvicorn"),
 ]
 _OFFERED, _MAX_DELAY = 3 * SLOTS / WORK, 0.5
-_WARM_UP, _SECONDS = 2, 6
+_WARM_UP, _SECONDS = 2, 4
 
 
 def run() -> None:

@@ -1,23 +1,34 @@
 """Apps whose requests wait for one of four slots, and a client that times them.
 
-A view works for 0.1 s, and answers with when it began and ended. X-Took is the time from the
-request's arrival in the worker to its response. STORE names the Redis, and MAX_DELAY may be set.
+A view works for 0.1 s, and answers with when it began and ended. X-Waited is the time from
+the start of the limit's check to its decision. STORE names the Redis, and MAX_DELAY may be set.
 """
 
 import asyncio
 import os
 import time
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import accumulate
 from typing import NamedTuple
 
-from throttle_core import Rule, everyone
+from throttle_core import Rule
 
 from .processes import served
 
 SLOTS, WORK = 4, 0.1
+_times = ContextVar("times")
+
+
+def _note_time(name):
+    _times.get()[name] = time.monotonic()
+
+
 RULE = Rule(
-    f"{SLOTS} at once", name="busy", key=everyone, max_delay=os.environ.get("MAX_DELAY", "1m")
+    f"{SLOTS} at once",
+    name="busy",
+    key=lambda request: _note_time("asked") or "*",
+    max_delay=os.environ.get("MAX_DELAY", "1m"),
 )
 SERVERS = {
     "threads": ["gunicorn", "--threads", 16],
@@ -52,9 +63,9 @@ async def ask(port):
     writer.close()
     await writer.wait_closed()
     status = int(head.split()[1])
-    took, worker = head.lower().partition(b"x-took: ")[2].split()[:2]
+    waited, worker = head.lower().partition(b"x-waited: ")[2].split()[:2]
     began, ended = map(float, body.split(b"|")[1:3]) if status == 200 else (0, 0)
-    return Reply(status, int(worker), float(took) - (ended - began), began, ended)
+    return Reply(status, int(worker), float(waited), began, ended)
 
 
 def count_most_at_once(replies):
@@ -75,13 +86,20 @@ async def _awork():
     return f"|{began}|{time.monotonic()}|"
 
 
+def _list_options():
+    return {"store": os.environ["STORE"], "on_decision": lambda decision: _note_time("decided")}
+
+
+def _describe_wait(times):
+    return f"{times['decided'] - times['asked']} {os.getpid()}"
+
+
 def _time_wsgi(app):
     def timed(environ, start_response):
         def start(status, headers):
-            took = f"{time.monotonic() - arrived} {os.getpid()}"
-            return start_response(status, [*headers, ("X-Took", took)])
+            return start_response(status, [*headers, ("X-Waited", _describe_wait(times))])
 
-        arrived = time.monotonic()
+        _times.set(times := {})
         return app(environ, start)
 
     return timed
@@ -91,11 +109,11 @@ def _time_asgi(app):
     async def timed(scope, receive, send):
         async def send_timed(message):
             if "status" in message:
-                took = f"{time.monotonic() - arrived} {os.getpid()}".encode()
-                message = {**message, "headers": [*message["headers"], (b"x-took", took)]}
+                line = b"x-waited", _describe_wait(times).encode()
+                message = {**message, "headers": [*message["headers"], line]}
             await send(message)
 
-        arrived = time.monotonic()
+        _times.set(times := {})
         if scope["type"] == "http":
             await app(scope, receive, send_timed)
 
@@ -110,7 +128,7 @@ def wsgi():
         start_response("200 OK", [])
         return [body]
 
-    return _time_wsgi(ThrottleMiddleware(app, rules=RULE, store=os.environ["STORE"]))
+    return _time_wsgi(ThrottleMiddleware(app, rules=RULE, **_list_options()))
 
 
 def asgi():
@@ -121,7 +139,7 @@ def asgi():
         await send({"type": "http.response.start", "status": 200})
         await send({"type": "http.response.body", "body": body})
 
-    return _time_asgi(ThrottleMiddleware(app, rules=RULE, store=os.environ["STORE"]))
+    return _time_asgi(ThrottleMiddleware(app, rules=RULE, **_list_options()))
 
 
 def flask():
@@ -129,7 +147,7 @@ def flask():
 
     from throttle_flask import Throttle, limit
 
-    Throttle(app := Flask(__name__), store=os.environ["STORE"])
+    Throttle(app := Flask(__name__), **_list_options())
     app.get("/")(limit(RULE)(_work))
     return _time_wsgi(app)
 
@@ -139,7 +157,7 @@ def fastapi():
 
     from throttle_fastapi import Throttle, limit
 
-    Throttle(app := FastAPI(), store=os.environ["STORE"])
+    Throttle(app := FastAPI(), **_list_options())
     app.get("/")(limit(RULE)(_awork))
     return _time_asgi(app)
 
@@ -158,7 +176,7 @@ def _set_up_django():
     settings.configure(
         ROOT_URLCONF=__name__,
         MIDDLEWARE=["throttle_django.ThrottleMiddleware"],
-        THROTTLE={"store": os.environ["STORE"]},
+        THROTTLE=_list_options(),
     )
 
 
