@@ -6,9 +6,10 @@ from typing import Any
 from throttle_core import Decision, Limiter
 from throttle_core.views import Asked, PlacedLimit, Rules
 
+from ._asgi import is_on_a_loop
 from ._refusal import arefuse, refuse
 from ._site import get_site
-from ._visit import ensure_visit, is_on_a_loop
+from ._visit import ensure_visit
 
 
 def charge(request: Any, rule: Rules, key: Asked = None, *, cost: int | None = None) -> Decision:

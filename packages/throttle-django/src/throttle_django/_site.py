@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from inspect import iscoroutinefunction
 from typing import Any
 
 from django.conf import settings
@@ -26,6 +27,7 @@ from ._routes import (
     list_chains,
 )
 from ._stores import hide_password, resolve_store
+from ._thresholds import put_off_if_unsafe
 
 MIDDLEWARE = "throttle_django.ThrottleMiddleware"
 
@@ -54,6 +56,8 @@ class DjangoSite(Site):
         proxies = getattr(settings, "REST_FRAMEWORK", {}).get("NUM_PROXIES")
         if isinstance(proxies, int) and not options.keys() & _OWN_PROXY_OPTIONS:
             options["trusted_proxies"], sources["trusted_proxies"] = proxies, "NUM_PROXIES"
+        if callable(told := options.get("on_threshold")) and not iscoroutinefunction(told):
+            options["on_threshold"] = put_off_if_unsafe(told)
         super().__init__(options, "django")
         self.limiter.sources.update(sources)
         self.given = {*sources} if "limiter" in sources else {*self.limiter.sources}

@@ -19,7 +19,7 @@ from throttle_core import ConfigError, Decision, Request
 from throttle_core.serving import Waiter
 from throttle_core.views import Asked, PlacedLimit, Route, Rules, Visit
 
-from ._asgi import Exchange, find_exchange
+from ._asgi import Exchange, find_exchange, is_on_a_loop
 from ._internals import find_http_request
 from ._ninja import ValidatedParams, find_operation
 from ._request import STATE, describe, has_passed_middleware
@@ -247,13 +247,6 @@ def ensure_visit(request: Any, *, needs_middleware: bool = True) -> DjangoVisit:
         visit.threads = threading
     state.visit = visit
     return visit
-
-
-def is_on_a_loop() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
 
 
 def _names_a_file(request: HttpRequest) -> bool:
