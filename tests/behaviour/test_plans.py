@@ -45,6 +45,12 @@ def test_the_function_gets_the_key_as_text(key, given):
     assert seen == [given]
 
 
+def test_a_key_with_no_plan_is_not_limited_and_the_log_says_so_once(caplog):
+    limiter, plan = Limiter(), make_plan({7: 1}.get)
+    assert all(limiter.hit(plan, 7) for _ in range(3))
+    assert ["gets the key as text" in message for message in caplog.messages] == [True]
+
+
 def test_a_rule_that_counts_by_address_gives_the_address(open_site):
     site = open_site(limit=from_key({"198.51.100.7": "1/hour"}.get))
     assert (site.statuses(2), site.statuses(2, ip="198.51.100.8")) == ([200, 429], [200, 200])

@@ -86,6 +86,12 @@ def test_a_refusal_by_another_rule_reports_nothing(make_site):
     assert customer.reports == []
 
 
+def test_a_plan_of_nothing_has_no_shares_to_report(open_site):
+    customer = Customer(0, overage=5)
+    assert open_site(**customer.options).call("hit", "plan", "acme").allowed
+    assert customer.reports == []
+
+
 def test_reset_forgets_thresholds(make_site):
     customer = Customer()
     site = make_site(**customer.options)

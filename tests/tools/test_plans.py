@@ -33,7 +33,7 @@ def test_status_shows_the_plan_the_overage_and_the_period(throttle, site):
         "Period: 2026-12-20 00:00 UTC to 2027-01-20 00:00 UTC.",
     ]
     assert throttle("reset", site, "monthly", "acme").code == 0
-    assert throttle("override", site, "monthly", "5000", "--key", "acme", "--for", "1h").code == 0
+    assert throttle("override", site, "monthly", "5,000", "--key", "acme", "--for", "1h").code == 0
     assert "Used: 0 of the 5,000 included" in throttle("status", site, "monthly", "acme").out
 
 
@@ -49,3 +49,17 @@ def test_a_key_with_no_usable_plan_gets_one_line(throttle, site, command, key, c
 def test_rules_lists_the_plans_options(throttle, site):
     listing = " ".join(throttle("rules", site).rows)
     assert all(word in listing for word in ("from_key(<lambda>)", "20%", "notify_at"))
+
+
+def test_a_flask_apps_function_runs_in_its_context(throttle, app):
+    module = app("""
+        from flask import Flask, current_app
+        from throttle_core import from_key
+        from throttle_flask import Throttle
+
+        app = Flask(__name__)
+        app.config["PLAN"] = "5/month"
+        plan = from_key(lambda org: current_app.config["PLAN"])
+        Throttle(app, rules=Rule(plan, name="plan", key=header("X-Org")), store="sqlite:///live.db")
+    """)
+    assert "5/month" in throttle("status", f"{module}:app", "plan", "acme").out

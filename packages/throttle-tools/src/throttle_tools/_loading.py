@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from functools import reduce
 from typing import Any, NamedTuple
 
-from click import ClickException, UsageError, option
+from click import ClickException, UsageError, get_current_context, option
 
 from throttle_core import Limiter, RequestInfo, Rule
 from throttle_core.views import Site, find_site
@@ -43,6 +43,9 @@ def load_app(reference: str) -> App:
             return App(found)
         if site := find_site(found):
             site.routes()
+            # A `from_key` may query Flask-SQLAlchemy.
+            if hasattr(found, "app_context") and (command := get_current_context(silent=True)):
+                command.with_resource(found.app_context())
             return App(site.limiter, site)
         added = [getattr(each.cls, "__mro__", ()) for each in getattr(found, "user_middleware", ())]
         if any(cls.__name__ == "ThrottleMiddleware" for classes in added for cls in classes):

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+_LONG_PERIODS = {7 * 86_400.0: "week", 30 * 86_400.0: "month", 365 * 86_400.0: "year"}
 _UNITS = [(86400, "day"), (3600, "hour"), (60, "minute"), (1, "second")]
 
 
@@ -53,7 +54,7 @@ def describe_rate(units: int, seconds: float) -> str:
     """Return a rate in words, as in "5/minute", "10 per 15 minutes" or, for 0 s, "2 at once"."""
     if not seconds:
         return f"{units} at once"
-    period = duration(seconds)
+    period = _LONG_PERIODS.get(seconds) or duration(seconds)
     return f"{units}/{period}" if period.isalpha() else f"{units} per {period}"
 
 

@@ -101,8 +101,9 @@ def parse_rates(
 
 def bare_number(limit: object) -> int | None:
     """The number in a limit that names no period: 100, or "100" from an environment variable."""
-    if isinstance(limit, str) and limit.strip().isdecimal() and len(limit) <= _MAX_TEXT:
-        return int(limit)
+    if isinstance(limit, str) and len(limit) <= _MAX_TEXT:
+        digits = _THOUSANDS_SEPARATOR.sub("", limit.strip())
+        return int(digits) if digits.isdecimal() else None
     return limit if is_int(limit) else None
 
 

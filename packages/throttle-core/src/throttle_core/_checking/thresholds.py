@@ -104,7 +104,7 @@ def _list_reached(charge: Charge, counter: Counter, is_refusal: bool) -> list[_R
     return [
         (included, percent)
         for percent in charge.rule.parsed.thresholds
-        if 100 * counter.used >= max(percent * included, 1) or (has_run_out and percent == 100)
+        if 0 < percent * included <= 100 * counter.used or (has_run_out and percent == 100)
     ]
 
 
