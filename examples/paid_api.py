@@ -25,7 +25,8 @@ create table if not exists orgs (org text primary key, plan text, since text, ap
 create table if not exists top_ups (org text, tokens int, expires real);
 create table if not exists emails (org text, subject text);
 create table if not exists bills (
-    org text, period_end text, tokens int, included int, overage as (max(tokens - included, 0)),
+    org text, period_end text, tokens int, included int, allowed int,
+    overage as (max(min(tokens, allowed) - included, 0)),
     primary key (org, period_end)
 );
 insert or ignore into plans values
@@ -121,9 +122,9 @@ async def run_model(prompt: str) -> AsyncIterator[str]:
 
 def add_to_bill(quota: Quota, tokens: int) -> None:
     query(
-        "insert into bills values (?, ?, ?, ?) on conflict do update "
-        "set tokens = tokens + excluded.tokens, included = excluded.included",
-        *(quota.key, f"{quota.period_end:%F}", tokens, quota.included),
+        "insert into bills values (?, ?, ?, ?, ?) on conflict do update set tokens = "
+        "tokens + excluded.tokens, included = excluded.included, allowed = excluded.allowed",
+        *(quota.key, f"{quota.period_end:%F}", tokens, quota.included, quota.limit),
     )
 
 
@@ -153,6 +154,7 @@ def top_up(org: Org) -> None:
     (quota,) = limiter.peek(MONTHLY, org).quotas
     assert quota.period_end
     query("insert into top_ups values (?, ?, ?)", org, TOP_UP, quota.period_end.timestamp())
+    add_to_bill(*limiter.peek(MONTHLY, org).quotas, tokens=0)  # It covers earlier overage.
 
 
 @app.get("/usage")

@@ -73,15 +73,20 @@ def test_a_top_up_lasts_until_the_billing_day(client, clock):
     assert [*usage(client).values()] == [0, 5000, 0, "2027-03-31T00:00:00Z"]
 
 
-def test_what_is_owed_outlives_the_store(client, clock):
-    sign_up(client)
-    for _ in range(2):
-        chat(client, words=4000)
+@pytest.mark.parametrize(
+    ("plan", "top_ups", "overage"), [("pro", 0, 8000), ("pro", 1, 0), ("free", 0, 0)]
+)
+def test_what_is_owed_outlives_the_store(client, clock, plan, top_ups, overage):
+    sign_up(client, plan=plan)
+    for words in 20_000, 38_000:
         paid_api.limiter.clear()
+        chat(client, words)
+    for _ in range(top_ups):
+        client.post("/top-up")
     assert client.get("/invoices").json() == []
     clock.advance(28 * DAY)
     (invoice,) = client.get("/invoices").json()
-    assert (invoice["tokens"], invoice["overage"], invoice["cents"]) == (8000, 3000, 120)
+    assert [invoice[n] for n in ("tokens", "overage", "cents")] == [58_000, overage, overage // 25]
 
 
 def test_a_request_that_is_not_valid_costs_nothing(client):
