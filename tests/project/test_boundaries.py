@@ -53,10 +53,12 @@ EXPORTS = {
     "throttle_outbound.httpx": "AsyncTransport Transport",
     "throttle_outbound.httpx2": "AsyncTransport Transport",
     "throttle_outbound.requests": "Adapter",
+    "throttle_console": "ConsoleServer django_urls mount",
     "throttle_monitor": "Activity Row Totals activity top",
 }
 PACKAGES = [name for name in EXPORTS if "." not in name]
 LIBRARIES = {
+    "throttle_console": {"jinja2", "throttle_monitor", "throttle_tools"},
     "throttle_host": {"lmdb"},
     "throttle_core": {"pluggy"},
     "throttle_flask": {"flask"},
@@ -77,7 +79,8 @@ BROUGHT = {
     "throttle_fastapi": {"starlette"},
     "throttle_django": {"asgiref", "rest_framework"},
     "throttle_monitor": {"opentelemetry", "prometheus_client"},
-    "throttle_tools": {"throttle_monitor"},  # Only `throttle top`, which says to install it.
+    "throttle_tools": {"throttle_console", "throttle_monitor"},  # A command says to install each.
+    "throttle_console": {"asgiref", "django", "flask", "starlette"},  # The app's own.
 }
 # What the core takes from the modules that could do I/O, start a thread or read a clock.
 IO_MODULES = {

@@ -20,6 +20,7 @@ NOT_IN_THE_TABLE = (
     "lmdb",
     "anyio",
     "click",
+    "jinja2",
     "rich",
     "pytest",
     "hypothesis",

@@ -9,12 +9,13 @@ import sys
 from .processes import ROOT, program
 
 PACKAGES = ["core", "wsgi", "asgi", "redis", "sqlite", "tools", "flask", "fastapi", "django"]
-PACKAGES += ["starlette", "postgres", "outbound", "monitor", "host"]
+PACKAGES += ["starlette", "postgres", "outbound", "monitor", "host", "console"]
 
 
 def list_needed(name):
     """A package, and those of ours that a pip command must name with it."""
-    return [*dict.fromkeys(["core", "host", *["starlette"] * (name == "fastapi"), name])]
+    others = {"fastapi": ["starlette"], "console": ["monitor", "tools"]}.get(name, [])
+    return [*dict.fromkeys(["core", "host", *others, name])]
 
 
 def run(*command, cwd):

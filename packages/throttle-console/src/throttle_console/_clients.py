@@ -1,0 +1,100 @@
+"""Whom a page is about, from what an operator typed or followed."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
+from throttle_core import Control, Limiter, Request, Rule
+from throttle_core.views import Site
+from throttle_monitor import Row
+
+Key = str | tuple[str, ...]
+Network = IPv4Network | IPv6Network
+
+_DIGEST = re.compile(r"#[\w-]{8}", re.ASCII)
+_ANY_RULE = Rule("1/second", name="digest")
+
+
+@dataclass(frozen=True)
+class Client:
+    """An address, a network, a key, or the digest of a key.
+
+    Attributes:
+        kind: "address", "network", "key" or "digest".
+        text: The client as monitors show it, but for a key, which may be a secret.
+        key: What a rule with a `key=` would count it under.
+    """
+
+    kind: str
+    text: str = field(repr=False)
+    key: Key = field(repr=False)
+
+    @cached_property
+    def network(self) -> Network | None:
+        return parse_network(self.text)
+
+    @cached_property
+    def digest(self) -> str:
+        """What monitors show in place of its key."""
+        if self.kind == "digest":
+            return self.text
+        return Limiter(store="memory://").peek(_ANY_RULE, self.key).quotas[0].client
+
+    def as_peer(self) -> Request:
+        """A request that a rule with no `key=` counts under this client."""
+        peer = str(self.network.network_address) if self.network else self.text
+        return Request(remote_addr=None if peer == "unix" else peer, raw={})
+
+    def select_controls(self, controls: Iterable[Control]) -> list[Control]:
+        return [
+            each
+            for each in controls
+            if name_client(each) == self.digest or overlap(self.network, each.address)
+        ]
+
+    def select_rows(self, rows: Iterable[Row]) -> list[Row]:
+        """Its own rows, and for an address, those of the keys that were last used from it."""
+        if self.kind == "network":
+            return [row for row in rows if overlap(self.network, row.address or row.client)]
+        names = self.text, self.digest
+        return [row for row in rows if row.client in names or row.address == self.text]
+
+    def select_neighbours(self, rows: Sequence[Row]) -> list[Row]:
+        """Others that were refused at a key's last address. Its requests may count as those too."""
+        own = self.select_rows(rows) if self.network is None else []
+        addresses = {row.address for row in own if row.address}
+        return [row for row in rows if row.refused and row.address in addresses and row not in own]
+
+
+def parse_client(site: Site, text: str) -> Client:
+    """Text with commas is taken for a tuple, which is how monitors show one."""
+    if network := parse_network(text):
+        counted = site.address_of(Request(remote_addr=str(network.network_address)))
+        if network.num_addresses <= ip_network(counted).num_addresses:
+            return Client("address", counted, counted)
+        return Client("network", str(network), str(network))
+    if _DIGEST.fullmatch(text):
+        return Client("digest", text, text)
+    parts = tuple(part.strip() for part in text.split(","))
+    if len(parts) > 1 and all(parts):
+        return Client("key", ", ".join(parts), parts)
+    return Client("key", text, text)
+
+
+def name_client(control: Control) -> str:
+    """Return a control's client as monitors show it, or "" if the control is for everybody."""
+    return f"#{control.key[:8]}" if control.key else control.address
+
+
+def parse_network(text: str) -> Network | None:
+    with suppress(ValueError):
+        return ip_network(text.strip().removeprefix("[").removesuffix("]"), strict=False)
+    return None
+
+
+def overlap(network: Network | None, text: str) -> bool:
+    other = network and parse_network(text)
+    return bool(network and other and network.version == other.version and network.overlaps(other))
