@@ -12,6 +12,7 @@ import click
 
 from throttle_core import ConfigError, Limiter
 
+from ._console import console
 from ._controlling import allow, block, controls, override
 from ._listing import rules
 from ._loading import load_app
@@ -118,7 +119,7 @@ def replay(
         report(summary)
 
 
-for command in rules, explain, status, reset, block, allow, override, controls, top:
+for command in rules, explain, status, reset, block, allow, override, controls, top, console:
     throttle.add_command(command)
 
 
