@@ -117,6 +117,13 @@ need_redis() {
             "  conda install -c conda-forge redis-server"
 }
 
+# Inter is the console's first choice of font.
+need_chromium() {
+    have chromium || { from_apt chromium && from_apt fonts-inter; } ||
+        stop "Chromium is missing. Put it on the PATH as chromium, and run this again:" \
+            "  sudo apt-get install chromium fonts-inter"
+}
+
 # Prints the path of the newest Python that conda-forge, or else uv, can supply.
 find_newest_python() {
     if [ -x .tools/python/bin/python ] || from_conda_forge python; then
