@@ -78,16 +78,20 @@ def test_the_commands_mistakes(app, throttle, tmp_path, monkeypatch):  # noqa: F
 
 
 @pytest.mark.slow
-def test_it_follows_the_default_store_when_the_server_restarts(tmp_path):
+def test_it_follows_a_server_that_restarts_and_asks_for_plans_in_flasks_context(tmp_path):
     (tmp_path / "restarting.py").write_text(
         "import flask, throttle_flask\n"
         "app = flask.Flask(__name__)\n"
         "throttle_flask.Throttle(app, limit='9/hour')\n"
+        "from throttle_core import Rule, from_key, header\n"
+        "rates = from_key(lambda key: flask.current_app.name and '7/day')\n"
+        "plan = Rule(rates, key=header('X-Id'), name='plan')\n"
     )
     port, console_port = free_port(), free_port()
     gunicorn = [sys.executable, "-m", "gunicorn", "--no-control-socket", "restarting:app"]
     gunicorn += ["--bind", f"127.0.0.1:{port}"]
     command = ["throttle", "console", "restarting:app", "--port", str(console_port), "--read-only"]
+    command += ["--rule", "restarting:plan"]
 
     def get(url):
         return httpx.get(url, trust_env=False, timeout=30).text
@@ -106,5 +110,6 @@ def test_it_follows_the_default_store_when_the_server_restarts(tmp_path):
             with running(gunicorn, port, cwd=tmp_path):
                 get(f"http://127.0.0.1:{port}/")
                 wait_until(lambda: "<b>1</b> of 9/hour" in get(url), "the new counts")
+                assert "<b>0</b> of 7/day" in get(f"{printed[0]}client?id=acme")
         finally:
             console.terminate()

@@ -1,12 +1,14 @@
 """The command that serves the web console."""
 
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import click
 
 from throttle_core.views import Site
 
-from ._loading import load_app, load_rule
+from ._loading import App, load_app, load_rule
 from ._servers import SERVER, require_counts
 from ._terminal import say
 
@@ -51,7 +53,14 @@ def console(app: str, port: int, rules: tuple[str, ...], read_only: bool) -> Non
         )
     except OSError as error:
         raise click.ClickException(f"cannot listen on port {port}: {error.strerror}") from None
+    server.set_app(partial(_serve_in_context, loaded, server.get_app()))
     with server, suppress(KeyboardInterrupt):
         say(f"The console is at {server.url}", "bold")
         say("Whoever has this URL on this machine can use it. Ctrl-C stops it.")
         server.serve_forever()
+
+
+def _serve_in_context(app: App, serve: Any, *arguments: Any) -> Any:
+    """Each request has a thread of its own, and must not see an earlier one's database session."""
+    with app.open_context():
+        return serve(*arguments)

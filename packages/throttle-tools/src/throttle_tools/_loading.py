@@ -5,7 +5,8 @@ import importlib
 import os
 import re
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from difflib import get_close_matches
 from functools import reduce
 from typing import Any, NamedTuple
@@ -31,6 +32,8 @@ class App(NamedTuple):
     limiter: Limiter
     site: Site | None = None
     """If a framework package has set it up."""
+    open_context: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Flask's `app_context`, in which a `from_key` can query Flask-SQLAlchemy."""
 
     def view_rules(self) -> list[Rule]:
         return self.site.rules() if self.site else []
@@ -43,10 +46,10 @@ def load_app(reference: str) -> App:
             return App(found)
         if site := find_site(found):
             site.routes()
-            # A `from_key` may query Flask-SQLAlchemy.
-            if hasattr(found, "app_context") and (command := get_current_context(silent=True)):
-                command.with_resource(found.app_context())
-            return App(site.limiter, site)
+            app = App(site.limiter, site, getattr(found, "app_context", nullcontext))
+            if command := get_current_context(silent=True):
+                command.with_resource(app.open_context())
+            return app
         added = [getattr(each.cls, "__mro__", ()) for each in getattr(found, "user_middleware", ())]
         if any(cls.__name__ == "ThrottleMiddleware" for classes in added for cls in classes):
             # Starlette's add_middleware() keeps the arguments, and makes nothing until a request.
