@@ -160,7 +160,7 @@ def test_an_older_tab_cannot_act_on_a_newer_lookup(open_shop):
     assert shop.limiter.controls.list() == []
 
 
-@pytest.mark.parametrize("target", ["203.0.113.77", "203.0.113.0/24"])
+@pytest.mark.parametrize("target", ["203.0.113.77", "203.0.113.77:443", "203.0.113.0/24"])
 def test_it_asks_before_blocking_the_operator_behind_a_proxy(make_shop, target):
     shop = make_shop()
     operator = Operator(shop, address="10.0.0.1", headers={"X-Forwarded-For": "203.0.113.77"})
@@ -169,7 +169,8 @@ def test_it_asks_before_blocking_the_operator_behind_a_proxy(make_shop, target):
     assert "your own address, 203.0.113.77" in page.read("[role=alert]")
     assert shop.limiter.controls.list() == []
     assert operator.press("Block", confirm="yes").status == 403
-    assert [(c.address, c.note) for c in shop.limiter.controls.list()] == [(target, "a test")]
+    (control,) = shop.limiter.controls.list()
+    assert (control.address, control.note) == (target.removesuffix(":443"), "a test")
 
 
 def test_it_asks_about_another_address_in_the_operators_ipv6_network(open_shop):

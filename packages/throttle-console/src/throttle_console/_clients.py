@@ -71,11 +71,13 @@ class Client:
 
 def parse_client(site: Site, text: str) -> Client:
     """Text with commas is taken for a tuple, which is how monitors show one."""
-    if network := parse_network(text):
-        counted = site.address_of(Request(remote_addr=str(network.network_address)))
-        if network.num_addresses <= ip_network(counted).num_addresses:
-            return Client("address", counted, counted)
-        return Client("network", str(network), str(network))
+    network = parse_network(text)
+    # The limiter knows more spellings, such as a log's with a port, and counts IPv6 by its prefix.
+    counted = site.address_of(Request(remote_addr=str(network[0]) if network else text))
+    if own := parse_network(counted):
+        if network and network.num_addresses > own.num_addresses:
+            return Client("network", str(network), str(network))
+        return Client("address", counted, counted)
     if _DIGEST.fullmatch(text):
         return Client("digest", text, text)
     parts = tuple(part.strip() for part in text.split(","))

@@ -9,7 +9,7 @@ from math import ceil
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from throttle_core import Quota, Response
+from throttle_core import Response
 from throttle_tools import describe_rate
 
 from ._actions import LONGEST_NOTE
@@ -21,7 +21,6 @@ STATIC_FILES = {
     "console.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
-_CALENDAR_UNITS: dict[float, str] = {7: "week", 30: "month", 365: "year"}
 _UNITS = [(86400, "day"), (3600, "hour"), (60, "minute"), (1, "second")]
 
 
@@ -58,7 +57,7 @@ def _build_environment() -> Environment:
     environment.globals.update(
         url=build_url,
         file_url=_build_file_url,
-        describe_limit=_describe_limit,
+        rate=describe_rate,
         name_client=name_client,
         longest_note=LONGEST_NOTE,
     )
@@ -78,13 +77,6 @@ def _spell_out_controls(value: object) -> object:
     if type(value) is not str or value.isprintable():
         return value
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in value)
-
-
-def _describe_limit(quota: Quota) -> str:
-    """A calendar's month is not always the 30 days that its `period` says."""
-    if unit := quota.period_end and _CALENDAR_UNITS.get(quota.period / 86400):
-        return f"{quota.included}/{unit}"
-    return describe_rate(quota.included, quota.period)
 
 
 def _group_digits(rates: str) -> str:
