@@ -8,7 +8,7 @@ from secrets import token_hex
 import pytest
 
 from throttle_asgi import ThrottleMiddleware
-from throttle_core import Limiter, Rule, everyone, header
+from throttle_core import Limiter, Request, Rule, everyone, header
 from throttle_core.serving import Waiter
 
 from ..outbound.helpers import now, on_fake_time
@@ -245,6 +245,13 @@ def test_hit_never_waits():
     limiter = Limiter(rules=rule(max_delay="1h"))
     first, second = limiter.hit("busy", "*"), limiter.hit("busy", "*")
     assert (first.allowed, first.delay, second.allowed, second.retry_after) == (True, 0, False, 1)
+
+
+def test_decide_neither_waits_nor_reads_a_clock(monkeypatch):
+    monkeypatch.setattr("throttle_core._base.lines.monotonic", lambda: 1 / 0)
+    limiter = Limiter(rules=rule(max_delay="1h"), store="memory://", clock=lambda: 1 / 0)
+    request = Request("GET", "/", CLIENT)
+    assert [limiter.decide(request, at).allowed for at in (0, 59, 60)] == [True, False, True]
 
 
 def test_threads_in_every_store_where_one_may_wait_for_each_slot(store_url, clock, monkeypatch):
