@@ -6,18 +6,21 @@ import re
 import subprocess
 import sys
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import flask
 import pytest
-from django.test import SimpleTestCase
+from django.conf import settings
+from django.test import SimpleTestCase, override_settings
 
 import throttle_django
 import throttle_flask
-from throttle_core import ConfigError, Limiter, MemoryStore, Rule, StoreError
+from throttle_core import ConfigError, Limiter, MemoryStore, Rule, StoreError, everyone
 from throttle_core.testing import disabled, isolated
 from throttle_outbound import Pacer
 
+from ..support.lines import wait_for_waiters
 from ..support.processes import ROOT
 from ..support.sites import CLIENT, OTHER
 from . import apps
@@ -263,3 +266,67 @@ def test_a_django_test_case_is_isolated(open_app, store):
 
     result = unittest.defaultTestLoader.loadTestsFromTestCase(Tests).run(unittest.TestResult())
     assert (result.testsRun, result.errors, result.failures, store.calls) == (2, [], [], [])
+
+
+@pytest.mark.parametrize(("block", "second"), [(isolated, 429), (disabled, 200)])
+def test_an_app_that_is_made_inside_the_block_is_covered(make_app, limiter, store, block, second):
+    with block(limiter):
+        app = make_app(store=store)
+        app.add("/", app.limit("1/hour"))
+        assert app.statuses(2) == [200, second]
+        assert app.limiter.clear()
+    assert store.calls == []
+    assert app.statuses(2) == [200, 429]
+    assert store.calls
+
+
+def test_the_outer_block_keeps_an_app_from_the_inner_one(limiter, store):
+    def make():
+        return throttle_flask.Throttle(flask.Flask("shop"), store=store).limiter
+
+    with isolated(limiter) as clock:
+        with disabled(limiter):
+            assert not (new := make()).enabled
+        assert (new.enabled, new.clock, new.hit(BANS, "ann").allowed) == (True, clock, True)
+    assert store.calls == []
+    assert make().store is new.store is store
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+@pytest.mark.parametrize("setting", ["THROTTLE", "ROOT_URLCONF", "REST_FRAMEWORK"])
+def test_overriding_a_django_setting_stays_isolated(open_app, store, setting, enabled):
+    app = open_app(apps.Django, store=store, enabled=enabled)
+    app.add("/", app.limit("1/hour"))
+    with isolated(first := app.limiter) as clock:
+        with override_settings(**{setting: getattr(settings, setting, {})}):
+            assert throttle_django.get_limiter() is not first
+            assert app.statuses(2) == [200, 429]
+            clock.advance(3600)
+            assert app.get().status == 200
+        assert app.statuses(2) == [200, 429]
+    assert store.calls == []
+    last = throttle_django.get_limiter()
+    assert (last.store, last.enabled) == (store, enabled)
+
+
+def test_a_test_can_still_switch_django_off_by_its_setting(open_app, store):
+    app = open_app(apps.Django, store=store)
+    app.add("/", app.limit("1/hour"))
+    with isolated(app.limiter), override_settings(THROTTLE={"store": store, "enabled": False}):
+        assert app.statuses(2) == [200, 200]
+
+
+def test_a_request_that_waited_for_a_slot_reports_its_threshold(make_app, store):
+    told = []
+    busy = SLOT.replace(key=everyone, max_delay="1m")
+    plan = Rule("2/month", name="plan", algorithm="calendar", notify_at=["50%"])
+    app = make_app(store=store, on_threshold=lambda quota, percent: told.append(percent))
+    app.add("/", app.limit(busy, plan))
+    for count in 1, 2:
+        with isolated(app.limiter), ThreadPoolExecutor(1) as threads:
+            held, reply = app.limiter.hit(busy, "*"), threads.submit(app.get)
+            wait_for_waiters(app.limiter, 1)
+            assert len(told) == count - 1
+            app.limiter.release(held)
+            assert (reply.result(20).status, told) == (200, [50] * count)
+    assert store.calls == []

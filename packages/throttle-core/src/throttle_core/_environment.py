@@ -11,6 +11,9 @@ from ._limiter import Limiter, name_store
 _OPTIONS = "store", "enabled", "namespace", "trusted_proxies", "forwarded_header"
 _YES, _NO = ("true", "1", "on", "yes", "t", "y"), ("false", "0", "off", "no", "f", "n")
 
+ON_BUILD: list[Callable[[Limiter], None]] = []
+"""The open blocks of `isolated` and `disabled`, the outermost first. Each takes a new limiter."""
+
 
 def read_environment(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that the environment supplies, of those that are missing or None."""
@@ -41,6 +44,8 @@ def build_limiter(
     if found.get("enabled") is False:
         log.warning("The variable THROTTLE_ENABLED switches the limiter off: nothing is limited.")
     name_store(limiter, app)
+    for include in ON_BUILD:
+        include(limiter)
     return limiter
 
 

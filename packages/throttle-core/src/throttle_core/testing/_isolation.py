@@ -4,12 +4,13 @@ The limiter's parts are changed in place, because the app's sites, pacers and pl
 So no request has to ask whether it is in a test.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from .._base.errors import bad_option
 from .._checking.engine import Engine
 from .._controls.replica import ActiveControls
+from .._environment import ON_BUILD
 from .._limiter import Limiter
 from .._stores.breaker import Breaker
 from .._stores.memory import MemoryStore
@@ -22,6 +23,9 @@ def isolated(limiter: Limiter, *, start: float = 0.0) -> Iterator[FakeClock]:
 
     Inside the block the limiter is switched on, has no bans, controls or shared values, tells its
     monitors nothing, and never calls its real store. Afterwards it is as it was. Blocks can nest.
+
+    An app's limiter that is made inside the block is isolated too, on the same clock. An app
+    factory makes one, and so does Django after `override_settings`.
 
     Args:
         limiter: The app's limiter, such as `throttle.limiter`, `get_limiter()` or `pacer.limiter`.
@@ -41,9 +45,7 @@ def isolated(limiter: Limiter, *, start: float = 0.0) -> Iterator[FakeClock]:
         ...     first.allowed, limiter.hit("default", "ann").allowed
         (True, True)
     """
-    with _set_store_aside(limiter):
-        limiter.enabled = True
-        limiter.clock = clock = FakeClock(start)
+    with _take_over(limiter, True, clock := FakeClock(start)):
         yield clock
 
 
@@ -51,13 +53,13 @@ def isolated(limiter: Limiter, *, start: float = 0.0) -> Iterator[FakeClock]:
 def disabled(limiter: Limiter) -> Iterator[None]:
     """Switch a limiter off until the block ends, so that every request passes.
 
-    As under `isolated`, it never calls its real store, and afterwards it is as it was.
+    As under `isolated`, it never calls its real store, afterwards it is as it was, and the same
+    goes for an app's limiter that is made inside the block.
 
     Raises:
         ConfigError: `limiter` is not a `Limiter`.
     """
-    with _set_store_aside(limiter):
-        limiter.enabled = False
+    with _take_over(limiter, False):
         yield
 
 
@@ -67,9 +69,28 @@ class _HeldOpen(Breaker):
 
 
 @contextmanager
-def _set_store_aside(limiter: Limiter) -> Iterator[None]:
+def _take_over(
+    limiter: Limiter, enabled: bool, clock: Callable[[], float] | None = None
+) -> Iterator[None]:
     if not isinstance(limiter, Limiter):
         raise bad_option("limiter", limiter, "pass a Limiter, such as throttle.limiter")
+    was_enabled = limiter.enabled
+
+    def include(each: Limiter) -> None:
+        stack.enter_context(_set_store_aside(each))
+        each.clock = clock or each.clock
+        if each.enabled == was_enabled:  # If not, the test has set that option itself.
+            each.enabled = enabled
+
+    with ExitStack() as stack:
+        include(limiter)
+        ON_BUILD.append(include)
+        stack.callback(ON_BUILD.remove, include)
+        yield
+
+
+@contextmanager
+def _set_store_aside(limiter: Limiter) -> Iterator[None]:
     engine, planner = limiter.engine, limiter.engine.planner
     options = {**limiter._options, "store": "memory://", "monitor": None}
     stand_in = Engine(options, MemoryStore(), like=engine)
