@@ -52,6 +52,9 @@ class SlidingLog(Counter):
     def stamp(self) -> int:
         return max(self.now, self._times[-1]) if self._times else self.now
 
+    def list_entries(self) -> list[tuple[int, int]]:
+        return list(zip(self._times, self._units, strict=True))
+
     def move_back(self, milliseconds: int) -> None:
         self._times = [time - milliseconds for time in self._times]
 

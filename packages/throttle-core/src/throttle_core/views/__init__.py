@@ -14,6 +14,8 @@ from ._limit import (
     limits_on,
     mark_exempt,
 )
+from ._login import LoginAttempt
+from ._login_rules import LoginLimits
 from ._preview import preview
 from ._route import Route
 from ._site import Site, find_site
@@ -23,6 +25,8 @@ __all__ = [
     "Asked",
     "Extension",
     "LimitOptions",
+    "LoginAttempt",
+    "LoginLimits",
     "PlacedLimit",
     "Rates",
     "Route",

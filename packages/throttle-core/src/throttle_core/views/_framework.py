@@ -14,6 +14,7 @@ from .._limiter import Limiter
 from .._options import LimiterOptions
 from .._wrapping import LimiterHolder
 from ._limit import Rates
+from ._login_rules import LoginLimits
 from ._site import Site
 
 _App = TypeVar("_App")
@@ -28,6 +29,7 @@ class Extension(LimiterHolder, ABC, Generic[_App]):
         limiter: Limiter | None = None,
         *,
         per_view: Rates | None = None,
+        login: LoginLimits | None = None,
         **options: Unpack[LimiterOptions],
     ) -> None:
         """Take a `Limiter` or the options for one, and set the app up if one is given.
@@ -36,12 +38,13 @@ class Extension(LimiterHolder, ABC, Generic[_App]):
             app: The app. In an app factory, leave it out and call `init_app`.
             limiter: A limiter to use, instead of options.
             per_view: A limit for each route that has none of its own.
+            login: Other limits for `login_attempt`, like {"pair": "3/10m", "account": None}.
             **options: Those of `Limiter`, such as `limit="300/minute"` and `store="redis://..."`.
 
         Raises:
             ConfigError: An option cannot be used, or the app cannot be set up.
         """
-        self._options = {"limiter": limiter, "per_view": per_view, **options}
+        self._options = {"limiter": limiter, "per_view": per_view, "login": login, **options}
         self._limiter = limiter
         self._limiters = WeakSet([limiter] if isinstance(limiter, Limiter) else [])
         self._is_switched_off = False

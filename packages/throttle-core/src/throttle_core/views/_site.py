@@ -17,6 +17,7 @@ from .._rules.rule import Rule, list_callbacks
 from .._rules.rule_set import Rules
 from .._wrapping import make_limiter
 from ._limit import PlacedLimit, ViewLimit, find_limit_left_out
+from ._login_rules import build_login_rules
 from ._route import PathTree, Route, find_nearest
 
 _MOST_DEAD_LIMITS = 16
@@ -31,11 +32,13 @@ class Site:
     Attributes:
         limiter: The app's limiter.
         per_view: The limit for each route that has none of its own, if any.
+        login_rules: The rules that a `LoginAttempt` charges.
+        has_login: Whether the app is known to use those, so that `rules` lists them.
         twins: For a named limit, its other mentions on the same route, such as a blueprint's.
     """
 
     def __init__(self, options: Mapping[str, Any], app: object = None) -> None:
-        """Make the limiter from `options`: those of `Limiter`, or `limiter`; and `per_view`.
+        """Make the limiter from `options`: those of `Limiter`, or `limiter`; `per_view`; `login`.
 
         `app` helps the default store to tell the limiter from others in the server. A framework
         that has only one app in a process passes its own name.
@@ -43,9 +46,10 @@ class Site:
         Raises:
             ConfigError: An option cannot be used.
         """
-        no_unknown_options(options, ["limiter", "per_view", *LimiterOptions.__annotations__])
-        options = dict(options)
-        limiter, per_view = options.pop("limiter", None), options.pop("per_view", None)
+        own = "limiter", "per_view", "login"
+        no_unknown_options(options, [*own, *LimiterOptions.__annotations__])
+        is_framework, options = "login" in options, dict(options)
+        limiter, per_view, login = (options.pop(name, None) for name in own)
         given = cast(LimiterOptions, options)
         if limiter is None:
             self.limiter = build_limiter(given, app, self.resolve_store)
@@ -57,6 +61,10 @@ class Site:
         for rule in self.per_view.rules("per_view") if self.per_view else ():
             self._planner.charges.site_wide.add(rule.name)
             self._planner.check(rule)
+        self.login_rules, self.has_login = build_login_rules(login, self.limiter), login is not None
+        # A plain middleware may share a framework's limiter, and must not replace these there.
+        for rule in self.login_rules if is_framework else ():
+            self._planner.rule_set.learn(rule, is_own=True)
         self._lock = make_lock()
         self._routes: Sequence[Route] | None = None
         self._owners: dict[str, PlacedLimit] = {}
@@ -112,8 +120,9 @@ class Site:
         return self._checks_every_request
 
     def rules(self) -> list[Rule]:
-        """Return the rules of the views and of `per_view`."""
+        """Return the rules of the views, of `per_view`, and of the login if it `has_login`."""
         found = [[*route.rules(), *self.per_view_rules(route)] for route in self.routes()]
+        found.append(list(self.login_rules) if self.has_login else [])
         return list(dict.fromkeys(rule for rules in found for rule in rules))
 
     def per_view_rules(self, route: Route | None) -> Sequence[Rule]:

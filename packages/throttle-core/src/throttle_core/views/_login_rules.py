@@ -1,0 +1,85 @@
+"""The rules that protect a login, the `login=` option, and the name that failures count under."""
+
+import unicodedata
+from collections.abc import Mapping
+from typing import TypedDict
+
+from .._base.checks import choice
+from .._base.errors import ConfigError, bad_option
+from .._http.request import Request
+from .._limiter import Limiter
+from .._rules.rule import Rule
+
+PAIR, ADDRESS, ACCOUNT = "login:pair", "login:address", "login:account"
+_DEFAULTS = {"pair": "5/15m", "address": "30/15m", "account": "100/hour"}
+_LONGEST_NAME = 1000
+
+
+class LoginLimits(TypedDict, total=False):
+    """The `login=` option. Each limit is a rate such as "3/10m", or None to drop it.
+
+    Attributes:
+        pair: Failures of one account from one address. The default is 5 in 15 minutes.
+        address: Failures from one address, on any account. The default is 30 in 15 minutes.
+        account: Failures of one account, from any address. The default is 100 in an hour.
+    """
+
+    pair: str | None
+    address: str | None
+    account: str | None
+
+
+def build_login_rules(option: object, limiter: Limiter) -> tuple[Rule, ...]:
+    if not isinstance(option, Mapping | None):
+        raise bad_option("login", option, 'use a dict, like {"pair": "3/10m", "account": None}')
+    given = {choice("login", name, _DEFAULTS): limit for name, limit in (option or {}).items()}
+    # A rule with no key counts by the limiter's, which is the address unless the app has one.
+    keys = {"pair": account_and_address, "address": limiter.options["key"] and address}
+    fails_closed = str(limiter.options["on_store_error"]).strip().lower() == "deny"
+    rules = []
+    for name, limit in (_DEFAULTS | given).items():
+        if limit is None:
+            continue
+        try:
+            rule = Rule(
+                limit,
+                name=f"login:{name}",
+                key=keys.get(name, account),
+                show_key=name == "address",
+                algorithm="sliding-log",  # Only a log can take back one spelling's failures.
+                on_store_error="deny" if fails_closed else "local",
+            )
+        except ConfigError as error:
+            raise ConfigError(f"login[{name!r}]: {error}") from None
+        if not (rule.rates and all(period for _, period in rule.rates)):
+            raise bad_option(f"login[{name!r}]", limit, 'use a rate like "3/10m", or None')
+        rules.append(rule)
+    return tuple(rules)
+
+
+def fold_name(name: str) -> str:
+    """One text for all the spellings that some database would take for the same name.
+
+    MySQL ignores accents, and in PostgreSQL a dotless i is an I. No account has a very long name,
+    and folding one is slow, so those all count as the empty name.
+    """
+    if len(name := name.strip()) > _LONGEST_NAME:
+        return ""
+    letters = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).upper().casefold())
+    kept = (c for c in letters if not unicodedata.combining(c) and unicodedata.category(c) != "Cf")
+    return unicodedata.normalize("NFC", "".join(kept)).strip()
+
+
+# The rules' keys, whose names `throttle rules` shows. A request alone names no account.
+
+
+def account(request: Request) -> None:
+    return None
+
+
+def account_and_address(request: Request) -> None:
+    return None
+
+
+def address(request: Request) -> str:
+    return request.address
