@@ -68,6 +68,13 @@ def test_flask(rule, where):
     assert [serve_wsgi(app) for _ in range(3)] == FREED
 
 
+def test_a_login():
+    app = flask.Flask("shop")
+    throttle_flask.Throttle(app, login={"pair": "2/hour"})
+    app.post("/")(lambda: repr(throttle_flask.login_attempt("ann")))
+    assert [serve_wsgi(app) for _ in range(3)] == FREED
+
+
 @each_rule
 def test_the_asgi_middleware(rule):
     async def app(scope, receive, send):

@@ -10,6 +10,7 @@ import pytest
 
 from ..support.processes import ROOT
 
+OF_A_FRAMEWORK = "Refused Throttle charge exempt get_decision get_limiter limit login_attempt peek"
 EXPORTS = {
     "throttle_core": """
         PRIVATE_NETWORKS Action Batch Change ConfigError Control Decision FromKey Headers Limiter
@@ -22,19 +23,20 @@ EXPORTS = {
     """,
     "throttle_core.testing": "FakeClock StoreConformance disabled isolated",
     "throttle_core.views": """
-        Asked Extension LimitOptions PlacedLimit Rates Route Rules Site ViewLimit Visit decorate
-        decorate_class describe_request find_site has_default_page has_own_message is_exempt
-        limits_on mark_exempt preview status_of
+        Asked Extension LimitOptions LoginAttempt LoginLimits PlacedLimit Rates Route Rules Site
+        ViewLimit Visit decorate decorate_class describe_request find_site has_default_page
+        has_own_message is_exempt limits_on mark_exempt preview status_of
     """,
-    "throttle_flask": "Refused Throttle charge exempt get_decision get_limiter limit peek",
-    "throttle_starlette": "Refused Throttle charge exempt get_decision get_limiter limit peek",
+    "throttle_flask": OF_A_FRAMEWORK,
+    "throttle_starlette": OF_A_FRAMEWORK,
     "throttle_starlette.base": """
         Node SocketRefused StarletteSite build_node find_connection find_current_connection
         get_visit put_limit_on set_up wrap_endpoint
     """,
-    "throttle_fastapi": "Refused Throttle charge exempt get_decision get_limiter limit peek",
+    "throttle_fastapi": OF_A_FRAMEWORK,
     "throttle_django": """
-        Refused ThrottleMiddleware acharge apeek charge exempt get_decision get_limiter limit peek
+        LoginGuard Refused ThrottleMiddleware acharge alogin_attempt apeek charge exempt
+        get_decision get_limiter limit login_attempt peek
     """,
     "throttle_django.drf": """
         AnonRateThrottle ScopedRateThrottle SimpleRateThrottle UserRateThrottle

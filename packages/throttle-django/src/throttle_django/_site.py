@@ -6,6 +6,7 @@ from functools import cache
 from inspect import iscoroutinefunction
 from typing import Any
 
+from django.apps import apps
 from django.conf import settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
@@ -30,6 +31,7 @@ from ._stores import hide_password, resolve_store
 from ._thresholds import put_off_if_unsafe
 
 MIDDLEWARE = "throttle_django.ThrottleMiddleware"
+GUARD = "throttle_django.LoginGuard"
 
 _DOTTED_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 _ALWAYS_TEXT = {"namespace", "forwarded_header", "timezone", "trusted_proxies"}
@@ -58,7 +60,7 @@ class DjangoSite(Site):
             options["trusted_proxies"], sources["trusted_proxies"] = proxies, "NUM_PROXIES"
         if callable(told := options.get("on_threshold")) and not iscoroutinefunction(told):
             options["on_threshold"] = put_off_if_unsafe(told)
-        super().__init__(options, "django")
+        super().__init__({"login": None, **options}, "django")
         self.limiter.sources.update(sources)
         self.given = {*sources} if "limiter" in sources else {*self.limiter.sources}
         per_view = self.per_view.rules("per_view") if self.per_view else ()
@@ -118,6 +120,7 @@ class DjangoSite(Site):
                         yield each, view
 
     def rules(self) -> list[Rule]:
+        self.has_login |= find_guard() is not None
         found = [rule for kind, view in self.list_throttles() for rule in kind.list_rules(view)]
         return [*super().rules(), *dict.fromkeys(found)]
 
@@ -153,6 +156,14 @@ def has_middleware() -> bool:
     """Ours, or a subclass of it."""
     ours = import_string(MIDDLEWARE)
     return any(ours in getattr(import_string(path), "__mro__", ()) for path in settings.MIDDLEWARE)
+
+
+def find_guard() -> int | None:
+    """Return the place of `LoginGuard`, or of a subclass, in AUTHENTICATION_BACKENDS."""
+    if not apps.is_installed("django.contrib.auth"):  # Then the default backend cannot be imported.
+        return None
+    ours, kinds = import_string(GUARD), map(import_string, settings.AUTHENTICATION_BACKENDS)
+    return next((n for n, kind in enumerate(kinds) if ours in getattr(kind, "__mro__", ())), None)
 
 
 def _imported(name: str, value: object) -> object:

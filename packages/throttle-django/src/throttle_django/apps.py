@@ -10,7 +10,7 @@ from throttle_core import ConfigError, LimiterOptions
 from throttle_core.serving import read_signature
 
 from ._refusal import find_handler
-from ._site import MIDDLEWARE, DjangoSite, get_site, has_middleware
+from ._site import GUARD, MIDDLEWARE, DjangoSite, find_guard, get_site, has_middleware
 
 
 class ThrottleConfig(AppConfig):
@@ -25,7 +25,7 @@ class ThrottleConfig(AppConfig):
 
 
 def _check_set_up(**_: object) -> list[CheckMessage]:
-    messages: list[CheckMessage] = [*_check_settings()]
+    messages: list[CheckMessage] = [*_check_settings(), *_check_guard()]
     try:
         site = get_site()
         if getattr(settings, "ROOT_URLCONF", None):
@@ -43,13 +43,31 @@ def _check_settings() -> Iterator[CheckMessage]:
             hint=f"Add {MIDDLEWARE!r} to MIDDLEWARE.",
             id="throttle.E001",
         )
-    for option in (*LimiterOptions.__annotations__, "limiter", "per_view"):
+    for option in (*LimiterOptions.__annotations__, "limiter", "per_view", "login"):
         if hasattr(settings, name := f"THROTTLE_{option.upper()}"):
             yield Warning(
                 f"The setting {name} is not read.",
                 hint=f'Write THROTTLE = {{"{option}": ...}}.',
                 id="throttle.W001",
             )
+
+
+def _check_guard() -> Iterator[CheckMessage]:
+    if (place := find_guard()) is None:
+        return
+    if place > 0:
+        yield Error(
+            "LoginGuard is not the first authentication backend, so a guessed password is accepted "
+            "before any limit is checked.",
+            hint=f"Put {GUARD!r} first in AUTHENTICATION_BACKENDS.",
+            id="throttle.E004",
+        )
+    elif len(settings.AUTHENTICATION_BACKENDS) == 1:
+        yield Error(
+            "LoginGuard is the only authentication backend, and it checks no password.",
+            hint="List 'django.contrib.auth.backends.ModelBackend' after it.",
+            id="throttle.E005",
+        )
 
 
 def _check_handler() -> Iterator[CheckMessage]:

@@ -1,6 +1,6 @@
 """Rate limits for a FastAPI app, its routers and its endpoints."""
 
-from throttle_starlette import charge, get_decision, get_limiter, peek
+from throttle_starlette import charge, get_decision, get_limiter, login_attempt, peek
 
 from ._limit import exempt, limit
 from ._refusal import Refused
@@ -14,5 +14,6 @@ __all__ = [
     "get_decision",
     "get_limiter",
     "limit",
+    "login_attempt",
     "peek",
 ]

@@ -1,6 +1,7 @@
 """Rate limits for a Flask app, its blueprints and its views."""
 
 from ._limit import charge, exempt, get_decision, get_limiter, limit, peek
+from ._login import login_attempt
 from ._throttle import Throttle
 from ._visit import Refused
 
@@ -12,5 +13,6 @@ __all__ = [
     "get_decision",
     "get_limiter",
     "limit",
+    "login_attempt",
     "peek",
 ]

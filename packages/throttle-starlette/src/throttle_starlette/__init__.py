@@ -3,6 +3,7 @@
 from ._calls import charge, get_decision, get_limiter, peek
 from ._errors import Refused
 from ._limit import exempt, limit
+from ._login import login_attempt
 from ._throttle import Throttle
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "get_decision",
     "get_limiter",
     "limit",
+    "login_attempt",
     "peek",
 ]

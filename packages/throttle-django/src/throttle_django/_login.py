@@ -1,0 +1,160 @@
+"""The calls that protect a login, and the authentication backend that makes them for Django."""
+
+from collections.abc import Coroutine, Iterator
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.contrib.auth import BACKEND_SESSION_KEY, get_user_model, load_backend, user_logged_in
+from django.core.exceptions import PermissionDenied
+from django.dispatch import receiver
+from django.utils.module_loading import import_string
+from django.views.decorators.debug import sensitive_variables
+
+from throttle_core import ConfigError
+from throttle_core.serving import read_signature
+from throttle_core.views import LoginAttempt
+
+from ._asgi import is_on_a_loop
+from ._internals import find_http_request
+from ._refusal import arefuse, refuse
+from ._site import find_guard, get_site
+from ._visit import ensure_visit
+
+_ACCEPTED_BY = "_throttle_backend"
+"""The user's attribute that names the backend which accepted the password."""
+
+
+def login_attempt(request: Any, account: str | None) -> LoginAttempt:
+    """Count an attempt to sign in. Call it before you check the password.
+
+    `LoginGuard` does this for `authenticate`, so call it only where you check a password yourself.
+
+    Args:
+        request: Django's request, or DRF's.
+        account: The name or e-mail address that was typed, whether or not the account exists.
+
+    Returns:
+        The attempt. It counts as a failure unless you call its `succeed()`.
+
+    Raises:
+        Refused: There have been too many failures. If the view does not catch it, the client gets
+            a 429.
+    """
+    if ensure_visit(request).loop is not None and is_on_a_loop():
+        raise ConfigError(
+            "async code made a sync attempt to sign in, whose wait for other attempts would hold "
+            "up every request: await alogin_attempt(), or aauthenticate()"
+        )
+    attempt = _build_attempt(request, account)
+    if not (decision := attempt.start()):
+        refuse(request, decision)
+    return attempt
+
+
+def alogin_attempt(request: Any, account: str | None) -> Coroutine[Any, Any, LoginAttempt]:
+    """The async version of `login_attempt`. A request that never awaits it fails."""
+    visit = ensure_visit(request)
+
+    async def start() -> LoginAttempt:
+        if visit.site.calls_the_app([]):  # A callback of the limiter's may use the ORM.
+            return await sync_to_async(login_attempt)(request, account)
+        attempt = _build_attempt(request, account)
+        if not (decision := await attempt.astart()):
+            await arefuse(request, decision)
+        return attempt
+
+    return visit.must_await(start())  # type: ignore[arg-type, return-value]
+
+
+class LoginGuard:
+    """An authentication backend that limits the guessing of passwords.
+
+    List "throttle_django.LoginGuard" first in AUTHENTICATION_BACKENDS. It makes a `login_attempt`
+    of each call of `authenticate` that has a request and a `password`, and leaves the password to
+    the backends after it. It has no `get_user`, so that `force_login` passes over it.
+    """
+
+    # Django tells a backend nothing of what later ones decide, so the guard calls them itself.
+
+    @sensitive_variables()
+    def authenticate(self, request: Any, **credentials: Any) -> Any:
+        """Return the user whom a later backend accepts, or None for a call that is not guarded.
+
+        Raises:
+            Refused: There have been too many failures.
+            PermissionDenied: No backend accepts the password. Django then tries none of them again.
+        """
+        if not _is_guarded(request, credentials):
+            return None
+        attempt = login_attempt(request, _find_account(credentials))
+        try:
+            for path, backend in _list_later_backends(request, credentials):
+                if (user := backend.authenticate(request, **credentials)) is not None:
+                    attempt.succeed()
+                    setattr(user, _ACCEPTED_BY, path)
+                    return user
+        finally:
+            attempt.fail()  # After a success this does nothing.
+        raise PermissionDenied
+
+    @sensitive_variables()
+    async def aauthenticate(self, request: Any, **credentials: Any) -> Any:
+        """The async version of `authenticate`."""
+        if not _is_guarded(request, credentials):
+            return None
+        attempt = await alogin_attempt(request, _find_account(credentials))
+        try:
+            for path, backend in _list_later_backends(request, credentials):
+                if (user := await backend.aauthenticate(request, **credentials)) is not None:
+                    await attempt.asucceed()
+                    setattr(user, _ACCEPTED_BY, path)
+                    return user
+        finally:
+            await attempt.afail()
+        raise PermissionDenied
+
+
+@receiver(user_logged_in)
+def _name_real_backend(request: Any, user: Any, **_: object) -> None:
+    """Django takes the guard for the backend that accepted the user, and has told the session."""
+    session, paths = getattr(request, "session", {}), settings.AUTHENTICATION_BACKENDS
+    if (place := find_guard()) is not None and session.get(BACKEND_SESSION_KEY) == paths[place]:
+        # A second step, such as a one-time code, may have loaded the user afresh.
+        able = (path for path in paths if hasattr(import_string(path), "get_user"))
+        user.backend = getattr(user, _ACCEPTED_BY, None) or next(able)
+        session[BACKEND_SESSION_KEY] = user.backend
+
+
+def _build_attempt(request: Any, account: object) -> LoginAttempt:
+    visit = ensure_visit(request)
+    # Not DRF's request: a callback that read its `user` would start the authentication again.
+    return LoginAttempt(visit, visit.describe(find_http_request(request)), account)
+
+
+def _is_guarded(request: object, credentials: dict[str, Any]) -> bool:
+    if request is None or credentials.get("password") is None:
+        return False
+    if not (is_ours := bool(getattr(find_http_request(request), "method", None))):
+        get_site().warn(
+            f"authenticate() was given a {type(request).__name__} that is not the request which "
+            "Django is serving, so LoginGuard did not limit it."
+        )
+    return is_ours
+
+
+def _find_account(credentials: dict[str, Any]) -> Any:
+    names = str(get_user_model().USERNAME_FIELD), "username", "email", "phone"
+    return next((credentials[name] for name in names if credentials.get(name)), None)
+
+
+def _list_later_backends(request: object, credentials: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Those that take these credentials, as Django chooses them."""
+    for path in settings.AUTHENTICATION_BACKENDS[(find_guard() or 0) + 1 :]:
+        if isinstance(backend := load_backend(path), LoginGuard):  # It is listed twice.
+            continue
+        try:
+            read_signature(backend.authenticate).bind(request, **credentials)
+        except TypeError:
+            continue
+        yield path, backend
