@@ -68,8 +68,10 @@ def load_app(reference: str) -> App:
 def load_rule(reference: str, app: App) -> Rule:
     """One of the limiter's or a view's by name, or any by `module:attribute`."""
     by_name = {rule.name: rule for rule in (*app.limiter.rules, *app.view_rules())}
-    if reference.strip() in by_name:
-        return by_name[reference.strip()]
+    # Only a request would show that a view calls `login_attempt`, so its rules may not be listed.
+    of_login = {rule.name: rule for rule in app.site.login_rules} if app.site else {}
+    if found := (of_login | by_name).get(reference.strip()):
+        return found
     if ":" not in reference or "/" in reference:
         close = get_close_matches(reference, by_name, 10, 0) if len(by_name) > 10 else by_name
         names = ", ".join(map(repr, close))
@@ -104,7 +106,7 @@ def load_counter(
     on_routes = [
         each for route in routes for each in (*route.rules(), *app.site.per_view_rules(route))
     ]
-    if rule in app.view_rules() and rule not in on_routes:
+    if rule in app.view_rules() and rule not in (*on_routes, *app.site.login_rules):
         raise UsageError(f"{rule.name!r} is a DRF throttle: give its cache key, with no --address")
     # A framework's keys need its own request. This is the counter that they fall back to.
     keyless = copy_limiter(app.limiter, key=None, safelist=None, blocklist=None)

@@ -1,0 +1,22 @@
+import pytest
+
+import throttle_flask
+
+from ..frameworks import apps
+from ..support.sites import CLIENT
+from .operators import Operator, add_console
+
+
+@pytest.mark.parametrize("key", [None, lambda request: request.headers.get("x-org")])
+@pytest.mark.parametrize(
+    ("rule", "typed"), [("pair", f"ann, {CLIENT}"), ("address", CLIENT), ("account", "ann")]
+)
+def test_an_operator_lets_a_locked_out_user_back_in(open_app, rule, typed, key):
+    shop = open_app(apps.Flask, login={rule: "1/hour"}, store="memory://", key=key)
+    shop.add("/login", run=lambda call: throttle_flask.login_attempt("Ann") and 401)
+    add_console(shop)
+    assert shop.statuses(2, "/login") == [401, 429]
+    operator = Operator(shop)
+    assert f"used up login:{rule}" in operator.look_up(typed).read(".verdict")
+    operator.press("Reset")
+    assert shop.get("/login").status == 401
