@@ -14,7 +14,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from throttle_core import Rule
-from throttle_fastapi import Refused, Throttle, charge, exempt, limit
+from throttle_fastapi import Refused, Throttle, charge, exempt, login_attempt
 
 
 @dataclass
@@ -53,24 +53,15 @@ async def current_user(x_api_key: Annotated[str, Header()] = "") -> User | None:
     return USERS_BY_API_KEY.get(x_api_key)
 
 
-async def tidy_email(email: Annotated[str, Form()]) -> str:
-    return email.strip().casefold()
-
-
-def failed(status: int) -> bool:
-    return status == 401
-
-
-# No ban on an account: anybody could then lock its owner out for longer.
 @app.post("/login")
-@limit("5 per 5 minutes", count_if=failed, ban="1h", name="login-address")
-@limit("3 per 30 minutes", key=Depends(tidy_email), count_if=failed, name="login-email")
 async def login(
-    email: Annotated[str, Depends(tidy_email)], password: Annotated[str, Form()]
+    request: Request, email: Annotated[str, Form()], password: Annotated[str, Form()]
 ) -> dict[str, str]:
+    email = email.strip().casefold()
+    attempt = await login_attempt(request, email)
     if email not in API_KEYS_BY_EMAIL or not compare_digest(password.encode(), b"correct horse"):
         raise HTTPException(401, "Wrong e-mail or password.")
-    await limiter.areset("login-email", email)
+    await attempt.asucceed()
     return {"api_key": API_KEYS_BY_EMAIL[email]}
 
 

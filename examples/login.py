@@ -12,8 +12,7 @@ from flask_cors import CORS
 from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
 from werkzeug.security import check_password_hash, generate_password_hash
 
-from throttle_core import Request, Rule
-from throttle_flask import Refused, Throttle, exempt, get_decision, limit
+from throttle_flask import Refused, Throttle, exempt, get_decision, limit, login_attempt
 
 
 @dataclass
@@ -31,21 +30,12 @@ USERS = {
 PASSWORD_HASHES = dict.fromkeys(USERS, generate_password_hash("correct horse"))
 NOBODYS_HASH = generate_password_hash(os.urandom(16).hex())
 
-BY_ADDRESS = Rule(
-    "5 per 5 minutes",
-    name="login-address",
-    path="POST /login",
-    count_if=lambda status: status == 401,
-    ban="1h",
-    on_store_error="deny",
-)
-
 app = Flask(__name__)
 app.config["SECRET_KEY"] = "only for this example"
 app.config["THROTTLE_STORE"] = os.environ.get("THROTTLE_STORE")
 CORS(app, origins=FRONT_END, expose_headers=EXPOSED)
 LoginManager(app).user_loader(USERS.get)
-limiter = Throttle(app, limit="100/minute", rules=[BY_ADDRESS]).limiter
+limiter = Throttle(app, limit="100/minute").limiter
 
 
 @app.errorhandler(429)
@@ -57,19 +47,13 @@ def password_matches(email: str, password: str) -> bool:
     return check_password_hash(PASSWORD_HASHES.get(email, NOBODYS_HASH), password)
 
 
-def email_in(request: Request) -> str:
-    return request.form.get("email", "").strip().casefold()
-
-
-# No ban on an account: anybody could then lock its owner out for longer.
 @app.post("/login")
-@limit("3 per 30 minutes", key=email_in, count_if=lambda status: status == 401, name="login-email")
 def login() -> ResponseReturnValue:
-    email = email_in(request)
+    email = request.form.get("email", "").strip().casefold()
+    attempt = login_attempt(email)
     if not password_matches(email, request.form.get("password", "")):
         return {"error": "Wrong e-mail or password."}, 401
-    # The address keeps its count, or one good account would buy endless guesses at others.
-    limiter.reset("login-email", email)
+    attempt.succeed()
     login_user(USERS[email])
     return {"email": email}
 

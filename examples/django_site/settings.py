@@ -16,6 +16,10 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "throttle_django.ThrottleMiddleware",
 ]
+AUTHENTICATION_BACKENDS = [
+    "throttle_django.LoginGuard",
+    "django.contrib.auth.backends.ModelBackend",
+]
 THROTTLE = {"limit": "100/minute"}
 CORS_ALLOWED_ORIGINS = ["https://app.example.com"]
 CORS_EXPOSE_HEADERS = ["Retry-After", "RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset"]

@@ -14,14 +14,6 @@ def slow_down(request: HttpRequest, exception: Refused) -> HttpResponse:
     return JsonResponse(body, status=429)
 
 
-def email_in(request: Request) -> str:
-    return request.POST.get("email", "").strip().casefold()
-
-
-def failed(status: int) -> bool:
-    return status == 401
-
-
 def rate_of_plan(request: Request) -> str:
     return PLANS["pro" if request.user.groups.filter(name="pro").exists() else "free"]
 
@@ -30,16 +22,13 @@ def home(request: HttpRequest) -> HttpResponse:
     return HttpResponse("Hello\n")
 
 
-# No ban on an account: anybody could then lock its owner out for longer.
 @require_POST
-@limit("5 per 5 minutes", count_if=failed, ban="1h", name="login-address")
-@limit("3 per 30 minutes", key=email_in, count_if=failed, name="login-email")
 def log_in(request: HttpRequest) -> HttpResponse:
-    email = email_in(request)
+    email = request.POST.get("email", "").strip().casefold()
+    # LoginGuard, in the settings, limits this call.
     user = authenticate(request, username=email, password=request.POST.get("password", ""))
     if user is None:
         return JsonResponse({"error": "Wrong e-mail or password."}, status=401)
-    get_limiter().reset("login-email", email)
     login(request, user)
     return JsonResponse({"email": email})
 

@@ -1,6 +1,6 @@
 from flask import Flask, abort, g, request
 
-from throttle_flask import Throttle, limit
+from throttle_flask import Throttle, limit, login_attempt
 
 app = Flask(__name__)
 app.config.from_prefixed_env()
@@ -16,16 +16,13 @@ throttle = Throttle(app, limit="100/minute")
 PASSWORDS = {"ada@example.com": "correct horse"}  # A real app stores hashes.
 
 
-def read_email(request):
-    return request.form.get("email", "").strip().lower()
-
-
 @app.post("/login")
-@limit("10/minute")
-@limit("3 per 15 minutes", key=read_email, count_if=lambda status: status == 401, name="logins")
 def login():
-    if PASSWORDS.get(read_email(request)) != request.form["password"]:
+    email = request.form["email"]
+    attempt = login_attempt(email)
+    if PASSWORDS.get(email) != request.form["password"]:
         return "Wrong email or password\n", 401
+    attempt.succeed()
     return "Welcome\n"
 
 

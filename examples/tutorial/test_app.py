@@ -15,8 +15,8 @@ def log_in(password):
     return app.test_client().post("/login", data=form)
 
 
-def test_three_wrong_passwords_lock_the_account_for_a_while(clock):
-    assert [log_in("guess").status_code for _ in range(3)] == [401, 401, 401]
+def test_five_wrong_passwords_lock_the_account_for_a_while(clock):
+    assert [log_in("guess").status_code for _ in range(5)] == [401] * 5
     refused = log_in("correct horse")
     assert refused.status_code == 429
     clock.advance(int(refused.headers["Retry-After"]))

@@ -36,6 +36,13 @@ def test_tokens_are_settled_to_their_true_cost(client):
     assert fastapi_login.limiter.peek(fastapi_login.PLANS["free"][0], 1).remaining == 9
 
 
+def test_only_failed_logins_count(client):
+    passwords = ["a", "correct horse", *"bcdef", "correct horse"]
+    forms = [{"email": "User@example.com", "password": each} for each in passwords]
+    statuses = [client.post("/login", data=form).status_code for form in forms]
+    assert statuses == [401, 200, *[401] * 5, 429]
+
+
 def test_health_is_exempt(client):
     fastapi_login.limiter.hit("default", "testclient", cost=600)
     assert [client.get(path).status_code for path in ("/health", "/metrics")] == [200, 429]

@@ -102,13 +102,12 @@ def test_the_example_does_all_that_it_says(env, server, app):
             429,
         )
 
-        guesses = [log_in(" USER@example.com", "wrong").status_code for _ in range(4)]
-        assert guesses == [401, 401, 401, 429]
-        assert [log_in(f"{n}@example.com", "wrong").status_code for n in range(2)] == [401, 401]
-        banned = log_in("pro@example.com")
-        assert (banned.status_code, banned.json()["message"]) == (429, "Please slow down.")
-        assert 3500 < int(banned.headers["Retry-After"]) <= 3600
-        assert banned.headers["Access-Control-Allow-Origin"] == ORIGIN
+        guesses = [log_in(" USER@example.com", "wrong").status_code for _ in range(5)]
+        assert (guesses, log_in("pro@example.com").status_code) == ([401] * 5, 200)
+        refused = log_in("user@example.com")
+        assert (refused.status_code, refused.json()["message"]) == (429, "Please slow down.")
+        assert 800 < int(refused.headers["Retry-After"]) <= 900
+        assert refused.headers["Access-Control-Allow-Origin"] == ORIGIN
 
         health = client.get("/health")
         assert (health.status_code, "RateLimit-Limit" in health.headers) == (200, False)

@@ -119,7 +119,8 @@ def test_the_tutorial_builds_an_app_that_passes_its_tests(tmp_path):
             form = {"email": "ada@example.com", "password": "guess"}
             return httpx.post(f"{url}/login", data=form, trust_env=False, timeout=30).status_code
 
-        assert [guess() for _ in range(4)] == [401, 401, 401, 429]
+        assert [guess() for _ in range(6)] == [401] * 5 + [429]
         # Another test may be serving an app.py of its own.
-        run("throttle", "reset", "app:app", "logins", "ada@example.com", "--server", url)
+        pair = "login:pair", "ada@example.com", "127.0.0.1"
+        run("throttle", "reset", "app:app", *pair, "--server", url)
         wait_until(lambda: guess() == 401, "the workers' cached refusals to end")
