@@ -4,7 +4,9 @@ from datetime import date
 
 import pytest
 
+import throttle_flask
 from throttle_core import Rule, everyone, from_key, header
+from throttle_core.views import find_site
 
 from ..frameworks import apps
 from ..support.redis_servers import RedisServer
@@ -221,6 +223,30 @@ def test_an_id_within_its_limits_points_to_a_refused_key_at_its_address(open_sho
     verdict = Operator(shop).look_up("acme").read(".verdict.warn")
     assert verdict.startswith("Within its limits now")
     assert verdict.endswith("which has the same address and had 2 refusals (api).")
+
+
+@pytest.mark.parametrize("key", [None, header("X-Org")])
+def test_a_locked_account_is_found_by_its_name_alone(open_shop, publish, clock, key):
+    shop = open_shop(limit=None, key=key)
+    shop.native.post("/sign-in")(
+        lambda: throttle_flask.login_attempt("Ann@Shop.example") and ("", 401)
+    )
+    operator = Operator(shop)
+    assert "login:" not in operator.open("rules").read()
+    assert shop.statuses(6, "/sign-in", "POST") == [401] * 5 + [429]
+    shop.post("/sign-in", ip="203.0.113.5")
+    publish()
+    find_site(shop.native).has_login = False  # As in a worker that has served no login.
+    assert "login:pair 5 per 15 minutes" in operator.open("rules").read()
+    assert operator.look_up(CLIENT).rows("Limits")[0].startswith("login:address 5 of 30")
+    assert "used up login:pair" in operator.look_up(f"ANN@shop.example,{CLIENT}").read(".verdict")
+    page = operator.look_up("ANN@shop.example")
+    assert f"used up login:pair from {CLIENT}" in page.read(".verdict")
+    assert "shop.example" not in page.response.text.lower()
+    assert len(page.rows("Limits")) == len(page.rows("The last 24 hours")) == 3
+    assert "login:pair from 203.0.113.5 1 of 5" in " ".join(operator.press("Reset").rows("Limits"))
+    clock.advance(1.5)
+    assert shop.post("/sign-in").status == 401
 
 
 def test_the_rules_page(open_shop, publish):

@@ -24,8 +24,8 @@ EXPORTS = {
     "throttle_core.testing": "FakeClock StoreConformance disabled isolated",
     "throttle_core.views": """
         Asked Extension LimitOptions LoginAttempt LoginLimits PlacedLimit Rates Route Rules Site
-        ViewLimit Visit decorate decorate_class describe_request find_site has_default_page
-        has_own_message is_exempt limits_on mark_exempt preview status_of
+        ViewLimit Visit decorate decorate_class describe_request find_site fold_name
+        has_default_page has_own_message is_exempt limits_on mark_exempt preview status_of
     """,
     "throttle_flask": OF_A_FRAMEWORK,
     "throttle_starlette": OF_A_FRAMEWORK,

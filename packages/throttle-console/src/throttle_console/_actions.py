@@ -73,8 +73,10 @@ def override(call: Call, limiter: Limiter, rule: Rule, key: Key | Request | None
 
 def reset(call: Call, limiter: Limiter, usages: Sequence[Usage]) -> str:
     """Forget a client's count and ban under the rule that the form names."""
-    name = call.get_field("rule")
-    found = [each for each in usages if each.rule.name == name and not each.is_shared]
+    named = call.get_field("rule"), call.get_field("address")
+    found = [
+        each for each in usages if (each.rule.name, each.address) == named and not each.is_shared
+    ]
     if not (counted := [each for each in found if each.is_counted]):
         return "Nothing was counted under that rule any more, so there was nothing to reset."
     for usage in counted:

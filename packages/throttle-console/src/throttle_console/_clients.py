@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from throttle_core import Control, Limiter, Request, Rule
@@ -26,11 +26,13 @@ class Client:
         kind: "address", "network", "key" or "digest".
         text: The client as monitors show it, but for a key, which may be a secret.
         key: What a rule with a `key=` would count it under.
+        aliases: The digests of other keys that are its own, such as a login's for an account.
     """
 
     kind: str
     text: str = field(repr=False)
     key: Key = field(repr=False)
+    aliases: tuple[str, ...] = ()
 
     @cached_property
     def network(self) -> Network | None:
@@ -39,9 +41,7 @@ class Client:
     @cached_property
     def digest(self) -> str:
         """What monitors show in place of its key."""
-        if self.kind == "digest":
-            return self.text
-        return Limiter(store="memory://").peek(_ANY_RULE, self.key).quotas[0].client
+        return self.text if self.kind == "digest" else find_digest(self.key)
 
     def as_peer(self) -> Request:
         """A request that a rule with no `key=` counts under this client."""
@@ -52,14 +52,15 @@ class Client:
         return [
             each
             for each in controls
-            if name_client(each) == self.digest or overlap(self.network, each.address)
+            if name_client(each) in (self.digest, *self.aliases)
+            or overlap(self.network, each.address)
         ]
 
     def select_rows(self, rows: Iterable[Row]) -> list[Row]:
         """Its own rows, and for an address, those of the keys that were last used from it."""
         if self.kind == "network":
             return [row for row in rows if overlap(self.network, row.address or row.client)]
-        names = self.text, self.digest
+        names = self.text, self.digest, *self.aliases
         return [row for row in rows if row.client in names or row.address == self.text]
 
     def select_neighbours(self, rows: Sequence[Row]) -> list[Row]:
@@ -84,6 +85,15 @@ def parse_client(site: Site, text: str) -> Client:
     if len(parts) > 1 and all(parts):
         return Client("key", ", ".join(parts), parts)
     return Client("key", text, text)
+
+
+def find_digest(key: Key) -> str:
+    return _open_empty_limiter().peek(_ANY_RULE, key).quotas[0].client
+
+
+@cache
+def _open_empty_limiter() -> Limiter:
+    return Limiter(store="memory://")
 
 
 def name_client(control: Control) -> str:

@@ -1,8 +1,8 @@
 """The console's pages, free of any framework: a `Call` goes in, and a `Response` comes out."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from secrets import token_urlsafe
 from typing import Any
@@ -92,7 +92,7 @@ class Console:
 
     @cached_property
     def _inspector(self) -> Inspector:
-        return Inspector(self._limiter)
+        return Inspector(self.site)
 
     def _show(self, call: Call, page: _Page, mistake: BadEntry | None = None) -> Response:
         context, failure = {}, ""
@@ -117,8 +117,7 @@ class Console:
             notice=(kind == "done", notice),
             mistake=mistake,
             typed=call.form if mistake else {},
-            **page.context,
-            **context,
+            **{**page.context, **context},
         )
         # An outage is no error of the console's, and a proxy might replace a 503 by its own page.
         headers = call.build_cookie(_NOTICE_COOKIE, "") if notice else None
@@ -149,10 +148,15 @@ class Console:
         probe = self._limiter.shared("console/probe")
         probe.swap(probe.get(), token_urlsafe(6).encode(), "5s")
 
-    def _list_rules(self) -> list[RuleDescription]:
-        """Rules of one name have one counter, so they are listed as one."""
+    def _list_rules(self, wanted: Container[str | None] | None = None) -> list[RuleDescription]:
+        """Rules of one name have one counter, so they are listed as one.
+
+        Only a request shows that an app has a login. So its rules are added if they are `wanted`,
+        which by default all are.
+        """
+        of_login = [each for each in self.site.login_rules if wanted is None or each.name in wanted]
         by_name: dict[str, RuleDescription] = {}
-        for each in describe_rules(self.site, self._rules):
+        for each in describe_rules(self.site, [*self._rules, *of_login]):
             if (first := by_name.setdefault(each.rule.name, each)).matches != each.matches:
                 by_name[each.rule.name] = first._replace(matches=f"{first.matches}; {each.matches}")
         return list(by_name.values())
@@ -163,7 +167,8 @@ class Console:
     # The overview, for all rules or for one.
 
     def _open_overview(self, call: Call) -> _Page:
-        since, name, rules = _choose_period(call, "15m"), call.query.get("rule"), self._list_rules()
+        since, name = _choose_period(call, "15m"), call.query.get("rule")
+        rules = self._list_rules([name])
         chosen = next((each for each in rules if each.rule.name == name), None)
 
         def read() -> _Context:
@@ -215,22 +220,10 @@ class Console:
         # After another lookup, an older tab must not show the new client, or act on it.
         if not (text := text or (key if reference == wanted else "")):
             return _Page("lookup.html", url, dict, _refuse_to_act, {"has_expired": bool(wanted)})
-        rules = self._list_rules()
-
-        def find() -> tuple[Client, list[Usage], bool]:
-            if self._has_controls:
-                self._inspector.limiter.controls.list()  # So that an override shows at once.
-            client = self._inspector.resolve_commas(parse_client(self.site, text), text, rules)
-            usages = self._inspector.list_usage(client, rules)
-            if is_public or _may_be_shown(usages):
-                return client, usages, True
-            # An action under a rule that shows its keys would put this one in the history.
-            return client, [each.hide_key() for each in usages], False
 
         def read() -> _Context:
-            client, usages, is_shown = find()
+            client, usages, rows, is_shown = self._find_client(text, is_public)
             controls = self._limiter.controls.list() if self._has_controls else []
-            rows = top(self._limiter, since="24h") if self._has_top else []
             return {
                 "client": client,
                 "title": client.text if is_shown else client.digest,
@@ -243,7 +236,7 @@ class Console:
             }
 
         def act(action: str) -> str | None:
-            client, usages, _ = find()
+            client, usages, _, _ = self._find_client(text, is_public)
             if action == "reset":
                 return actions.reset(call, self._inspector.limiter, usages)
             if action == "block" and client.kind != "digest":
@@ -260,6 +253,22 @@ class Console:
 
         return _Page("client.html", url, read, act, {})
 
+    def _find_client(
+        self, text: str, is_public: bool
+    ) -> tuple[Client, list[Usage], list[Row], bool]:
+        """Return the client, its usage, everybody's rows, and whether its key may be shown."""
+        if self._has_controls:
+            self._inspector.limiter.controls.list()  # So that an override shows at once.
+        rules, rows = self._list_rules(), top(self._limiter, since="24h") if self._has_top else []
+        client = self._inspector.resolve_commas(parse_client(self.site, text), text, rules)
+        usages = self._inspector.list_usage(client, rules, rows)
+        aliases = (q.client for each in usages if not each.is_shared for q in each.quotas)
+        client = replace(client, aliases=tuple(aliases))
+        if is_public or _may_be_shown(usages):
+            return client, usages, rows, True
+        # An action under a rule that shows its keys would put this one in the history.
+        return client, [each.hide_key() for each in usages], rows, False
+
     # The rules, and the controls.
 
     def _open_rules(self, call: Call) -> _Page:
@@ -267,9 +276,10 @@ class Console:
 
         def read() -> _Context:
             controls = self._limiter.controls.list() if self._has_controls else []
-            return {"seen": self._read_activity(since), "controls": controls}
+            rules = self._list_rules(seen.rules if (seen := self._read_activity(since)) else ())
+            return {"seen": seen, "controls": controls, "rules": rules}
 
-        context = {"since": since, "periods": _PERIODS, "rules": self._list_rules()}
+        context = {"since": since, "periods": _PERIODS, "rules": self._list_rules(())}
         return _Page("rules.html", build_url("rules", since=since), read, lambda _: None, context)
 
     def _open_controls(self, call: Call) -> _Page:

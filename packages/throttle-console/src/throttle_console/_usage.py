@@ -1,13 +1,15 @@
 """What one client has used of each rule."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from throttle_core import Decision, Limiter, Quota, Reason, Request, Rule, StoreError
+from throttle_core import Decision, Quota, Reason, Request, Rule, StoreError
+from throttle_core.views import Site, fold_name
+from throttle_monitor import Row
 from throttle_tools import RuleDescription, build_probe, copy_limiter
 
-from ._clients import Client, Key
+from ._clients import Client, Key, find_digest, parse_client
 
 EVERYONE = "*"
 
@@ -24,6 +26,7 @@ class Usage:
         is_overridden: Whether an override has set the rates.
         is_shared: Whether all clients have this counter together.
         failure: The type of the error that one of the rule's `from_key` functions raised.
+        address: For a login's count of one account from one address, that address.
     """
 
     rule: Rule
@@ -33,6 +36,7 @@ class Usage:
     is_overridden: bool = False
     is_shared: bool = False
     failure: str = ""
+    address: str = ""
 
     @property
     def banned_until(self) -> float:
@@ -67,8 +71,8 @@ class Inspector:
         limiter: A copy that takes a `Usage`'s rule and key.
     """
 
-    def __init__(self, limiter: Limiter) -> None:
-        self._original = limiter
+    def __init__(self, site: Site) -> None:
+        self._site, limiter = site, site.limiter
         bare = dict.fromkeys(["limit", "period", "rules", "key", "safelist", "blocklist"])
         self.limiter = copy_limiter(
             limiter, store=limiter.store, enabled=True, clock=lambda: limiter.clock(), **bare
@@ -79,19 +83,28 @@ class Inspector:
         """Return a tuple as the single key that was typed, if something is counted under that."""
         if isinstance(client.key, tuple):
             single = replace(client, text=typed, key=typed)
-            if any(usage.is_counted for usage in self.list_usage(single, rules)):
+            if any(usage.is_counted for usage in self.list_usage(single, rules, [])):
                 return single
         return client
 
-    def list_usage(self, client: Client, rules: Iterable[RuleDescription]) -> list[Usage]:
+    def list_usage(
+        self, client: Client, rules: Iterable[RuleDescription], rows: Sequence[Row]
+    ) -> list[Usage]:
         """Return each rule that counts this kind of client or has counted it, the worst first.
+
+        `rows` are the monitor's, which tell from where somebody has tried to sign in.
 
         Raises:
             StoreError: The store did not answer.
         """
         if client.kind not in ("address", "key"):
             return []
-        found = [usage for each in rules for usage in self._look_up(client, each)]
+        found = []
+        for each in rules:
+            if each.rule in self._site.login_rules:
+                found += [u for u in self._look_up_login(client, each, rows) if u.is_counted]
+            else:
+                found += self._look_up(client, each)
         if any(each.is_counted and not each.is_shared for each in found):
             found = [each for each in found if not each.failure]  # It is another rule's key.
         return sorted(
@@ -101,7 +114,7 @@ class Inspector:
     def find_list(self, client: Client) -> str | None:
         """Return "safelist" or "blocklist", if that option holds the client's address."""
         for name in ("safelist", "blocklist") if client.kind == "address" else ():
-            given = self._original.options[name]
+            given = self._site.limiter.options[name]
             entries = given if isinstance(given, list | tuple | set | frozenset) else [given]
             addresses = [each for each in entries if each and not callable(each)]
             lists = copy_limiter(self._uncontrolled, **{name: addresses})
@@ -113,7 +126,7 @@ class Inspector:
     def detach(self, rule: Rule) -> Rule:
         """Return the rule as a `Usage` holds it."""
         unconditional = dict.fromkeys(["key", "when", "path", "methods"])
-        algorithm = self._original.find_algorithm(rule)
+        algorithm = self._site.limiter.find_algorithm(rule)
         cost = 1 if callable(rule.cost) else rule.cost
         return rule.replace(name=rule.name, algorithm=algorithm, cost=cost, **unconditional)
 
@@ -130,6 +143,26 @@ class Inspector:
         found = [self._read(rule, key) for key in keys]
         is_for_this_kind = by_key == (client.kind == "key")
         return [each for each in found if each.is_counted] or found[:is_for_this_kind]
+
+    def _look_up_login(
+        self, client: Client, described: RuleDescription, rows: Sequence[Row]
+    ) -> list[Usage]:
+        """A login counts under the folded name, alone and together with each address."""
+        if client.kind == "address":
+            return self._look_up(client, described)
+        rule = self.detach(described.rule)
+        if isinstance(client.key, tuple):
+            name, address = fold_name(client.key[0]), parse_client(self._site, client.key[-1]).text
+            return [self._read(rule, (name, address))]
+        found = [self._read(rule, name := fold_name(client.key))]
+        for row in rows:
+            if (
+                row.rule == rule.name
+                and row.address
+                and row.client == find_digest(pair := (name, row.address))
+            ):
+                found.append(replace(self._read(rule, pair), address=row.address))
+        return found
 
     def _read(self, rule: Rule, key: Key | Request) -> Usage:
         asked = build_probe(rule, self.limiter) if callable(rule.limit) else rule

@@ -112,8 +112,8 @@ def describe_rules(site: Site, others: Iterable[Rule] = ()) -> list[RuleDescript
     for route in site.routes():  # A view's rule has no path of its own, so it gets its routes'.
         for rule in (*route.rules(), *site.per_view_rules(route)):
             paths[rule] += [path for path in route.paths if path not in paths[rule]]
-    paths |= {rule: ["login attempts"] for rule in site.login_rules if rule in paths}
     paths |= {rule: ["calls from code"] for rule in others if rule not in paths}
+    paths |= {rule: ["login attempts"] for rule in site.login_rules if rule in paths}
     return [_describe_rule(rule, site.limiter, each) for rule, each in paths.items()]
 
 

@@ -15,7 +15,7 @@ from ._limit import (
     mark_exempt,
 )
 from ._login import LoginAttempt
-from ._login_rules import LoginLimits
+from ._login_rules import LoginLimits, fold_name
 from ._preview import preview
 from ._route import Route
 from ._site import Site, find_site
@@ -38,6 +38,7 @@ __all__ = [
     "decorate_class",
     "describe_request",
     "find_site",
+    "fold_name",
     "has_default_page",
     "has_own_message",
     "is_exempt",
