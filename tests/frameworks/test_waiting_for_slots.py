@@ -77,6 +77,7 @@ def test_a_wait_that_runs_out_is_an_ordinary_refusal(make_app, way):
         (FastAPI, "view", 10),
         (Starlette, "site", 10),
         (Starlette, "view", 1),  # The wait of a `def` endpoint takes one of AnyIO's threads.
+        (FastAPI, "charge", 1),
     ],
 )
 def test_fewer_may_wait_where_each_holds_a_thread(open_app, kind, way, most):

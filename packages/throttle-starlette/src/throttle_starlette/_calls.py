@@ -1,6 +1,7 @@
 """What an endpoint, a dependency or a piece of middleware calls while it serves a request."""
 
 from collections.abc import Coroutine
+from inspect import iscoroutinefunction, isfunction
 from typing import Any
 
 from starlette.requests import HTTPConnection
@@ -31,6 +32,8 @@ def charge(
         Refused: The rule refused. If the endpoint does not catch it, the client gets a 429.
     """
     visit = get_visit(request)
+    if isfunction(endpoint := request.scope.get("endpoint")) and not iscoroutinefunction(endpoint):
+        visit.holds_a_thread = True  # The endpoint's thread waits for this call.
 
     async def charging() -> Decision:
         decision = await visit.acharge(visit.describe(request), rule, key, cost)

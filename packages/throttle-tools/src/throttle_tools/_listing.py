@@ -126,8 +126,9 @@ def _describe_rule(rule: Rule, limiter: Limiter, paths: list[Any]) -> RuleDescri
         rule.when and f"when {_name(rule.when)}",
     ]
     bans = rule.ban if isinstance(rule.ban, tuple) else [rule.ban] if rule.ban else []
+    has_only_slots = rule.rates and not any(period for _, period in rule.rates)
     extras = [
-        algorithm != "sliding-window" and algorithm,
+        algorithm != "sliding-window" and not has_only_slots and algorithm,
         rule.burst and f"burst {rule.burst}",
         algorithm == "calendar" and (rule.timezone or options["timezone"]),
         rule.anchor and f"anchor {_name(rule.anchor)}",
