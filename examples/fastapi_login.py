@@ -3,7 +3,6 @@
 Set THROTTLE_STORE=redis://localhost to share the limits between hosts.
 """
 
-import os
 from dataclasses import dataclass
 from secrets import compare_digest
 from typing import Annotated
@@ -39,8 +38,7 @@ ANONYMOUS = plan("3/minute", "500/day")
 
 app = FastAPI()
 app.add_middleware(CORSMiddleware, allow_origins=[FRONT_END], expose_headers=["*"])
-store = os.environ.get("THROTTLE_STORE")
-limiter = Throttle(app, limit="600/minute", store=store, monitor="prometheus").limiter
+limiter = Throttle(app, limit="600/minute", monitor="prometheus").limiter
 
 
 @app.exception_handler(Refused)

@@ -32,7 +32,6 @@ NOBODYS_HASH = generate_password_hash(os.urandom(16).hex())
 
 app = Flask(__name__)
 app.config["SECRET_KEY"] = "only for this example"
-app.config["THROTTLE_STORE"] = os.environ.get("THROTTLE_STORE")
 CORS(app, origins=FRONT_END, expose_headers=EXPOSED)
 LoginManager(app).user_loader(USERS.get)
 limiter = Throttle(app, limit="100/minute").limiter

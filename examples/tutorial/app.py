@@ -3,7 +3,6 @@ from flask import Flask, abort, g, request
 from throttle_flask import Throttle, limit, login_attempt
 
 app = Flask(__name__)
-app.config.from_prefixed_env()
 
 
 @app.get("/")
