@@ -69,7 +69,7 @@ def assert_is_limited(source, command, folder):
     ("framework", "command"), [("litestar", "litestar"), ("quart", "quart"), ("sanic", "uvicorn")]
 )
 def test_the_manuals_set_up(framework, command, tmp_path):
-    manual = (ROOT / "docs/recipes.md").read_text()
+    manual = (ROOT / "docs/reference.md").read_text()
     source = re.search(f"```python\n(from {framework} import.*?)```", manual, re.DOTALL)[1]
     assert_is_limited(source, command, tmp_path)
 
