@@ -1,6 +1,6 @@
 """What a package for a framework that is built on Starlette needs, as `throttle-fastapi` does.
 
-An app needs none of this. See "Building on this package" in docs/starlette.md.
+An app needs none of this. Subclass `StarletteSite`, and pass that to `set_up` in your `Throttle`.
 """
 
 from ._endpoints import find_connection, put_limit_on, wrap_endpoint
