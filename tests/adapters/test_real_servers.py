@@ -73,7 +73,9 @@ def test_a_websocket_handshake_gets_a_real_429():
 
 @pytest.mark.parametrize(("server", "app"), [("gunicorn", WSGI), ("uvicorn", ASGI)])
 def test_the_documented_nginx_set_up_names_the_client(server, app, tmp_path):
-    location = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/redis.md").read_text(), re.DOTALL)[1]
+    location = re.search(
+        r"```nginx\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.DOTALL
+    )[1]
     port = free_port()
     with served(server, app, env=options(limit="9/hour")) as (url, _):
         folders = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

@@ -75,7 +75,7 @@ def test_a_site_that_followed_the_earlier_recipe_keeps_working(
 
 
 def test_the_manuals_recipe_lets_in_only_the_app(sql, count_as):
-    [recipe] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/postgres.md").read_text(), re.DOTALL)
+    [recipe] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/stores.md").read_text(), re.DOTALL)
     sql(f"SET ROLE owner; {recipe}")
     count_as("my_app")
     assert users(sql) == {"owner", "my_app"}

@@ -112,9 +112,9 @@ def test_a_role_that_may_not_create_tables_works_after_the_manuals_sql(
         f"CREATE ROLE {table} LOGIN PASSWORD 'hunter2'; REVOKE CREATE ON SCHEMA public FROM PUBLIC"
     )
     store = open_store(shared_postgres.url.replace("postgres@", f"{table}:hunter2@"))
-    with pytest.raises(StoreError, match=r"cannot be created \(permission denied.*postgres\.md"):
+    with pytest.raises(StoreError, match=r"cannot be created \(permission denied.*stores\.md"):
         store.apply(spending("a"))
-    [sql] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/postgres.md").read_text(), re.DOTALL)
+    [sql] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/stores.md").read_text(), re.DOTALL)
     shared_postgres.sql(sql.replace("throttle_states", table).replace("my_app", table))
     assert [store.apply(spending("a", limit=1)).admitted for _ in "12"] == [True, False]
     store.delete(["a"])

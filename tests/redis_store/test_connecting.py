@@ -37,7 +37,7 @@ def test_a_unix_socket():
 
 
 def test_the_documented_acl_is_enough(server):
-    page = (ROOT / "docs/redis.md").read_text()
+    page = (ROOT / "docs/stores.md").read_text()
     server.admin.execute_command(*re.search(r"^ACL SETUSER .*", page, re.MULTILINE)[0].split())
     assert works(f"redis://throttle:secret@127.0.0.1:{server.port}")
 

@@ -120,7 +120,7 @@ class Database:
         except (errors.InsufficientPrivilege, errors.InvalidSchemaName) as error:
             raise StoreError(
                 f"the table {self._settings.table} is missing, and cannot be created "
-                f"({_summarize(error)}): create it with the SQL in the manual's docs/postgres.md"
+                f"({_summarize(error)}): create it with the SQL in the manual's docs/stores.md"
             ) from None
 
     def _describe_other_table(self) -> StoreError:
