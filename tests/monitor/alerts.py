@@ -43,7 +43,7 @@ class Scraped:
 
     def expect(self, query, answers):
         """`answers` has, for some minutes, the number that the query must give."""
-        manual = (ROOT / "docs/monitoring.md").read_text()
+        manual = (ROOT / "docs/operating.md").read_text()
         (self._folder / "rules.yml").write_text(re.findall(r"(?s)```yaml\n(.*?)```", manual)[0])
         series = [
             {"series": name, "values": " ".join(str(at.get(m, "_")) for m in range(self._minute))}

@@ -200,9 +200,7 @@ def test_multiprocess_totals_are_right_after_workers_are_killed(tmp_path):
 
 
 def test_the_manuals_alerts_name_real_series():
-    (rules,) = re.findall(
-        r"```yaml\n(.*?)```", (ROOT / "docs/monitoring.md").read_text(), re.DOTALL
-    )
+    (rules,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)
     send(Limiter(limit="1/hour", monitor="prometheus", namespace=token_hex(6)), A)
     exported = {sample.name for family in REGISTRY.collect() for sample in family.samples}
     named = set(re.findall(r"throttle_\w+", rules))
