@@ -1,6 +1,6 @@
 """Helpers for stores, adapters and monitors.
 
-See docs/writing-a-store.md and docs/writing-an-adapter.md.
+See docs/extending.md.
 The core has no event loop and no thread of its own: each of these is handed the means.
 """
 

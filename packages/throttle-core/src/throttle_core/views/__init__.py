@@ -1,4 +1,4 @@
-"""What an adapter, or a package for a web framework, is made of. See docs/writing-an-adapter.md."""
+"""What an adapter, or a package for a web framework, is made of. See docs/extending.md."""
 
 from .._http.request import describe_request
 from .._rules.rule_set import Asked, Rules
