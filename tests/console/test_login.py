@@ -9,7 +9,14 @@ from .operators import Operator, add_console
 
 @pytest.mark.parametrize("key", [None, lambda request: request.headers.get("x-org")])
 @pytest.mark.parametrize(
-    ("rule", "typed"), [("pair", f"ann, {CLIENT}"), ("address", CLIENT), ("account", "ann")]
+    ("rule", "typed"),
+    [
+        ("pair", f"ann, {CLIENT}"),
+        ("pair", f" ANN,{CLIENT} "),
+        ("address", CLIENT),
+        ("account", "ann"),
+        ("account", " Ánn "),
+    ],
 )
 def test_an_operator_lets_a_locked_out_user_back_in(open_app, rule, typed, key):
     shop = open_app(apps.Flask, login={rule: "1/hour"}, store="memory://", key=key)

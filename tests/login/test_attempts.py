@@ -249,6 +249,16 @@ def test_reset_and_overrides_take_bare_keys_whatever_the_limiters_key(make_door,
     assert (door.count_guesses(), door.waited) == (9, 0)
 
 
+def test_an_operator_may_spell_a_key_in_any_way(open_door):
+    door = open_door(controls=True)
+    assert door.count_guesses("ann", "2001:db8::1") == door.used("login:account", " ANN") == 5
+    door.limiter.reset("login:pair", ("Ann", "2001:DB8::2"))
+    door.limiter.controls.override("login:account", "7/hour", key="Ann", duration="1h")
+    assert door.count_guesses("ann", "2001:db8::1") == 2
+    with pytest.raises(TypeError, match="not NoneType"):
+        door.limiter.reset("login:account", None)
+
+
 def test_an_ipv6_client_is_counted_by_its_network(open_door):
     door = open_door()
     assert [door.wrong(address=f"2001:db8::{n}") for n in range(6)] == [401] * 5 + [429]

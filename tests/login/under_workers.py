@@ -89,7 +89,7 @@ def test_the_command_reads_resets_and_overrides_the_rules_by_bare_key():
         assert "would be refused" in throttle("status", "login:pair", NAME, HOME)
         assert f"{NAME} 12/hour 7 " in throttle("status", "login:account", NAME)
         assert f"{HOME} 8 per 15 minutes 3 " in throttle("status", "login:address", HOME)
-        throttle("reset", "login:pair", NAME, HOME)
+        throttle("reset", "login:pair", NAME.upper(), HOME)
         wait_until(lambda: log_in().status_code == 401, "the workers to let the client in")
         throttle("override", "login:address", "6/15m", "--key", HOME, "--for", "1h")
         assert "would be refused" in throttle("status", "login:address", HOME, "--address")

@@ -11,7 +11,7 @@ from .._controls.replica import ActiveControls
 from .._http.clients import Client, Clients
 from .._http.identity import CUSTOM, EVERYONE, PREFLIGHT, identity_of_key, is_custom, is_empty
 from .._http.request import Request, with_client
-from .._rules.keys import KeyFunction, KeyWithFallback, Param, everyone, key_option
+from .._rules.keys import BareKey, KeyFunction, KeyWithFallback, Param, everyone, key_option
 from .._rules.paths import readings
 from .._rules.router import RequestList
 from .._rules.rule import Rule
@@ -72,6 +72,8 @@ class Identities:
 
     def identify_key(self, rule: Rule, key: object) -> str:
         """Text is read as an address only for one of the limiter's rules that counts by address."""
+        if type(rule.key) is BareKey:
+            key = rule.key.tidy(key, self.clients)
         identity = identity_of_key(key, rule.name)
         counts_by, is_own = rule.key or self.key, self._rule_set.owns(rule)
         if rule.key is everyone or (counts_by is everyone and is_own):

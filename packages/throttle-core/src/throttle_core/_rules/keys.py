@@ -118,6 +118,16 @@ class KeyWithFallback:
         return self.key(request)
 
 
+class BareKey:
+    """The key of a rule that only code charges. `tidy` makes one key of all its spellings."""
+
+    def __init__(self, name: str, tidy: Callable[..., object]) -> None:
+        self.__name__, self.tidy = name, tidy
+
+    def __call__(self, request: Request) -> None:
+        return None
+
+
 def is_ready_made(key: object) -> bool:
     key = key.key if isinstance(key, KeyWithFallback) else key
     return callable(key) and getattr(key, "__module__", None) == __name__

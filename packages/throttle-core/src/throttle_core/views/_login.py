@@ -26,7 +26,7 @@ from .._http.identity import Key, identity_of_key
 from .._http.request import Request
 from .._rules.rule import Rule
 from .._stores.protocol import Steps, StoreCall, arun, run
-from ._login_rules import ACCOUNT, ADDRESS, PAIR, fold_name
+from ._login_rules import ACCOUNT, ADDRESS, PAIR
 from ._visit import Visit
 
 _FAMILIAR_FOR = 30 * 24 * 3600 * 1000
@@ -48,8 +48,8 @@ class LoginAttempt:
         site, name = visit.site, "" if account is None else str(account)
         site.has_login = True
         self._visit, self._request, self._engine = visit, request, site.limiter.engine
-        address, folded = site.address_of(request), fold_name(name)
-        keys: dict[str, Key] = {PAIR: (folded, address), ADDRESS: address, ACCOUNT: folded}
+        address = site.address_of(request)
+        keys: dict[str, Key] = {PAIR: (name, address), ADDRESS: address, ACCOUNT: name}
         self._asked = [rule.on(keys[rule.name]) for rule in site.login_rules]
         exact = self._engine.keys.build_prefix(PAIR, identity_of_key((name, address, ""), PAIR))
         self._spelling_key, self._familiar_key = exact + "spelling", exact + "familiar"

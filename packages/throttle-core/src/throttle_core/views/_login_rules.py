@@ -6,8 +6,10 @@ from typing import TypedDict
 
 from .._base.checks import choice
 from .._base.errors import ConfigError, bad_option
+from .._http.clients import Clients
 from .._http.request import Request
 from .._limiter import Limiter
+from .._rules.keys import BareKey
 from .._rules.rule import Rule
 
 PAIR, ADDRESS, ACCOUNT = "login:pair", "login:address", "login:account"
@@ -33,8 +35,12 @@ def build_login_rules(option: object, limiter: Limiter) -> tuple[Rule, ...]:
     if not isinstance(option, Mapping | None):
         raise bad_option("login", option, 'use a dict, like {"pair": "3/10m", "account": None}')
     given = {choice("login", name, _DEFAULTS): limit for name, limit in (option or {}).items()}
-    # A rule with no key counts by the limiter's, which is the address unless the app has one.
-    keys = {"pair": account_and_address, "address": limiter.options["key"] and address}
+    keys = {
+        "pair": BareKey("account and address", _tidy_key),
+        # A rule with no key counts by the limiter's, which is the address unless the app has one.
+        "address": limiter.options["key"] and address,
+        "account": BareKey("account", _tidy_key),
+    }
     fails_closed = str(limiter.options["on_store_error"]).strip().lower() == "deny"
     rules = []
     for name, limit in (_DEFAULTS | given).items():
@@ -44,7 +50,7 @@ def build_login_rules(option: object, limiter: Limiter) -> tuple[Rule, ...]:
             rule = Rule(
                 limit,
                 name=f"login:{name}",
-                key=keys.get(name, account),
+                key=keys[name],
                 show_key=name == "address",
                 algorithm="sliding-log",  # Only a log can take back one spelling's failures.
                 on_store_error="deny" if fails_closed else "local",
@@ -55,6 +61,16 @@ def build_login_rules(option: object, limiter: Limiter) -> tuple[Rule, ...]:
             raise bad_option(f"login[{name!r}]", limit, 'use a rate like "3/10m", or None')
         rules.append(rule)
     return tuple(rules)
+
+
+def _tidy_key(key: object, clients: Clients) -> object:
+    """A name, or a name and an address, as they are counted."""
+    match key:
+        case str(name) | (str(name),):
+            return fold_name(name)
+        case (str(name), str(address)):
+            return fold_name(name), clients.find_named(address).address
+    return key
 
 
 def fold_name(name: str) -> str:
@@ -68,17 +84,6 @@ def fold_name(name: str) -> str:
     letters = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).upper().casefold())
     kept = (c for c in letters if not unicodedata.combining(c) and unicodedata.category(c) != "Cf")
     return unicodedata.normalize("NFC", "".join(kept)).strip()
-
-
-# The rules' keys, whose names `throttle rules` shows. A request alone names no account.
-
-
-def account(request: Request) -> None:
-    return None
-
-
-def account_and_address(request: Request) -> None:
-    return None
 
 
 def address(request: Request) -> str:
