@@ -6,6 +6,7 @@ So no request has to ask whether it is in a test.
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 
 from .._base.errors import bad_option
 from .._checking.engine import Engine
@@ -18,7 +19,7 @@ from ._clock import FakeClock
 
 
 @contextmanager
-def isolated(limiter: Limiter, *, start: float = 0.0) -> Iterator[FakeClock]:
+def isolated(limiter: Limiter, *, start: float | datetime = 0.0) -> Iterator[FakeClock]:
     """Make a limiter count from zero in memory, on a fake clock, until the block ends.
 
     Inside the block the limiter is switched on, has no bans, controls or shared values, tells its
@@ -29,7 +30,7 @@ def isolated(limiter: Limiter, *, start: float = 0.0) -> Iterator[FakeClock]:
 
     Args:
         limiter: The app's limiter, such as `throttle.limiter`, `get_limiter()` or `pacer.limiter`.
-        start: The time at which the clock starts, in seconds since 1970.
+        start: The time at which the clock starts: a datetime, or seconds since 1970.
 
     Yields:
         The limiter's clock, which stands still until you call its `advance`.
