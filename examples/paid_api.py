@@ -1,4 +1,4 @@
-"""A paid API with plans, top-ups and overage: `fastapi run examples/paid_api.py`.
+"""A paid API with plans, top-ups and overage: `uvicorn examples.paid_api:app`.
 
 Set THROTTLE_STORE=redis://localhost, so that a month's counts outlive a restart. What is owed is in
 the app's own database, so it outlives Redis too. paid_api_month.py plays a month of one customer.
