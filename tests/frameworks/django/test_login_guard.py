@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import django
 import pytest
+from asgiref.sync import async_to_sync
 from django.contrib import auth
 from django.core import checks
 from django.core.exceptions import PermissionDenied
@@ -103,6 +104,14 @@ def test_sessions_and_force_login_keep_working(guarded):
     assert not user.has_perm("auth.add_user")
 
 
+def test_a_second_step_can_load_the_user_through_its_backend(guarded):
+    guarded()
+    user = auth.authenticate(RequestFactory().get("/"), username="guarded", password="right")
+    backend = auth.load_backend(user.backend)
+    assert backend.get_user(user.pk) == async_to_sync(backend.aget_user)(user.pk) == user
+    assert backend.get_user(-1) is None
+
+
 @pytest.mark.parametrize(
     ("credentials", "account"),
     [
@@ -110,6 +119,8 @@ def test_sessions_and_force_login_keep_working(guarded):
         ({"username": "", "email": "A@example.com", "phone": "555"}, "a@example.com"),
         ({"phone": "555"}, "555"),
         ({"username": "denied"}, "denied"),
+        ({"badge": "B7"}, "b7"),
+        ({"login": "ann", "company": "acme"}, "acme ann"),
         ({}, ""),
     ],
 )

@@ -8,7 +8,6 @@ from django.conf import settings
 from django.contrib.auth import BACKEND_SESSION_KEY, get_user_model, load_backend, user_logged_in
 from django.core.exceptions import PermissionDenied
 from django.dispatch import receiver
-from django.utils.module_loading import import_string
 from django.views.decorators.debug import sensitive_variables
 
 from throttle_core import ConfigError
@@ -72,7 +71,7 @@ class LoginGuard:
 
     List "throttle_django.LoginGuard" first in AUTHENTICATION_BACKENDS. It makes a `login_attempt`
     of each call of `authenticate` that has a request and a `password`, and leaves the password to
-    the backends after it. It has no `get_user`, so that `force_login` passes over it.
+    the backends after it.
     """
 
     # Django tells a backend nothing of what later ones decide, so the guard calls them itself.
@@ -89,7 +88,7 @@ class LoginGuard:
             return None
         attempt = login_attempt(request, _find_account(credentials))
         try:
-            for path, backend in _list_later_backends(request, credentials):
+            for path, backend in _list_able_backends(request, credentials):
                 if (user := backend.authenticate(request, **credentials)) is not None:
                     attempt.succeed()
                     setattr(user, _ACCEPTED_BY, path)
@@ -105,7 +104,7 @@ class LoginGuard:
             return None
         attempt = await alogin_attempt(request, _find_account(credentials))
         try:
-            for path, backend in _list_later_backends(request, credentials):
+            for path, backend in _list_able_backends(request, credentials):
                 if (user := await backend.aauthenticate(request, **credentials)) is not None:
                     await attempt.asucceed()
                     setattr(user, _ACCEPTED_BY, path)
@@ -114,6 +113,18 @@ class LoginGuard:
             await attempt.afail()
         raise PermissionDenied
 
+    def get_user(self, user_id: Any) -> Any:
+        """Ask the first later backend that loads users.
+
+        Until `login`, a user's `backend` names the guard. A second step, such as a one-time code,
+        loads the user through that name.
+        """
+        return load_backend(_find_user_loader()).get_user(user_id)
+
+    async def aget_user(self, user_id: Any) -> Any:
+        """The async version of `get_user`."""
+        return await sync_to_async(self.get_user)(user_id)
+
 
 @receiver(user_logged_in)
 def _name_real_backend(request: Any, user: Any, **_: object) -> None:
@@ -121,9 +132,12 @@ def _name_real_backend(request: Any, user: Any, **_: object) -> None:
     session, paths = getattr(request, "session", {}), settings.AUTHENTICATION_BACKENDS
     if (place := find_guard()) is not None and session.get(BACKEND_SESSION_KEY) == paths[place]:
         # A second step, such as a one-time code, may have loaded the user afresh.
-        able = (path for path in paths if hasattr(import_string(path), "get_user"))
-        user.backend = getattr(user, _ACCEPTED_BY, None) or next(able)
+        user.backend = getattr(user, _ACCEPTED_BY, None) or _find_user_loader()
         session[BACKEND_SESSION_KEY] = user.backend
+
+
+def _find_user_loader() -> str:
+    return next(path for path, backend in _load_later_backends() if hasattr(backend, "get_user"))
 
 
 def _build_attempt(request: Any, account: object) -> LoginAttempt:
@@ -145,14 +159,20 @@ def _is_guarded(request: object, credentials: dict[str, Any]) -> bool:
 
 def _find_account(credentials: dict[str, Any]) -> Any:
     names = str(get_user_model().USERNAME_FIELD), "username", "email", "phone"
-    return next((credentials[name] for name in names if credentials.get(name)), None)
+    # A backend may have a word of its own for the name, and its users must not share one count.
+    rest = (v for k, v in sorted(credentials.items()) if k != "password" and type(v) in (str, int))
+    return next(filter(None, map(credentials.get, names)), None) or " ".join(map(str, rest))
 
 
-def _list_later_backends(request: object, credentials: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Those that take these credentials, as Django chooses them."""
+def _load_later_backends() -> Iterator[tuple[str, Any]]:
     for path in settings.AUTHENTICATION_BACKENDS[(find_guard() or 0) + 1 :]:
-        if isinstance(backend := load_backend(path), LoginGuard):  # It is listed twice.
-            continue
+        if not isinstance(backend := load_backend(path), LoginGuard):  # It may be listed twice.
+            yield path, backend
+
+
+def _list_able_backends(request: object, credentials: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Those that take these credentials, as Django chooses them."""
+    for path, backend in _load_later_backends():
         try:
             read_signature(backend.authenticate).bind(request, **credentials)
         except TypeError:
