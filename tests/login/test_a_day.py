@@ -18,16 +18,18 @@ ATTACKERS = {
     "One address, many accounts": 2880,
     "One address, signing in to its own account between guesses": 2880,
     "One address, signing in as `Ann` between guesses at `ann`": 480,
+    "One address, signing in to another account of the same name": 2400,
     "10,000 addresses, one account": 2400,
 }
 
 
 def test_attackers_get_few_guesses_and_no_owner_at_a_familiar_address_is_refused(open_door, clock):
     door, guesses, owners, newcomer = open_door(), Counter(), Counter(), Counter()
-    lone, sprayer, member, namesake, botnet = ATTACKERS
+    lone, sprayer, member, namesake, twin, botnet = ATTACKERS
     for name, address in [*HOMES.items(), *((name, OFFICE) for name in STAFF)]:
         assert door.right(name, address) == 200
     assert door.right("Ann", "203.0.113.4") == door.right("mallory", "203.0.113.3") == 200
+    assert door.right("one", "203.0.113.5") == 200
     clock.advance(DAY)
 
     def guess(attacker, name, address):
@@ -52,6 +54,8 @@ def test_attackers_get_few_guesses_and_no_owner_at_a_familiar_address_is_refused
             door.right("mallory", "203.0.113.3")
         while guess(namesake, "ann", "203.0.113.4"):
             door.right("Ann", "203.0.113.4")
+        while guess(twin, "one", "203.0.113.5"):
+            door.right("one", "203.0.113.5")
         while guess(botnet, "bots", next(bots)):
             pass
         for _ in range(5):  # So that every one of its addresses has a turn.

@@ -59,7 +59,7 @@ def test_an_address_and_an_account_have_limits_of_their_own(make_door):
     assert [door.wrong("bob", f"192.0.2.{n}") for n in range(8)] == [401] * 7 + [429]
 
 
-def test_a_familiar_address_meets_only_the_pair_for_30_days_after_a_success(make_door, clock):
+def test_strangers_cannot_lock_an_address_out_for_30_days_after_a_success(make_door, clock):
     door = make_door(login=SMALL)
 
     def lock_out():
@@ -78,12 +78,36 @@ def test_a_familiar_address_meets_only_the_pair_for_30_days_after_a_success(make
     assert door.right() == 429
 
 
+def test_successes_under_the_same_name_do_not_buy_endless_guesses(make_door):
+    """The guesser's user name may be the victim's e-mail address."""
+    door, guesses = make_door(login=SMALL), []
+    assert door.right() == door.right(address=ELSEWHERE) == 200
+    for _ in range(10):
+        guesses += [door.wrong(address=ELSEWHERE) for _ in range(2)]
+        door.right(address=ELSEWHERE)
+    assert (guesses.count(401), door.right(), door.right(address="192.0.2.1")) == (7, 200, 200)
+    door.limiter.reset("login:account", ("ann", ELSEWHERE))
+    assert door.right(address=ELSEWHERE) == 200
+
+
 SPELLINGS = ["ANN.SMITH", " ann.smith\r\n", "ａnn.smith", "ann.smıth", "ánn.\u200bsmith"]  # noqa: RUF001
 
 
 def test_every_spelling_of_a_name_counts_together(open_door):
     door = open_door()
     assert [door.wrong(name) for name in [*SPELLINGS, "ann.smith"]] == [401] * 5 + [429]
+
+
+@pytest.mark.parametrize("ignored", "\x01\u0345\u034f\u0488\u0640\u0903\u180a\ufc5e\ufe0f\ufe73")
+def test_what_a_collation_ignores_makes_no_new_name(open_door, ignored):
+    door = open_door()
+    assert [door.wrong(f"an{ignored * n}n") for n in range(6)] == [401] * 5 + [429]
+
+
+def test_digits_of_any_script_are_the_same_and_other_names_stay_apart(open_door):
+    door = open_door(login={"pair": "1/15m"})
+    assert {door.wrong(name) for name in ["ann3", "ann.3", "ann4", "анна", "李", "王"]} == {401}
+    assert door.wrong("ann\u0663") == 429
 
 
 def test_a_name_that_is_missing_empty_or_enormous_counts_as_the_empty_name(make_door):

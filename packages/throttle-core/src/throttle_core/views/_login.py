@@ -51,6 +51,9 @@ class LoginAttempt:
         address = site.address_of(request)
         keys: dict[str, Key] = {PAIR: (name, address), ADDRESS: address, ACCOUNT: name}
         self._asked = [rule.on(keys[rule.name]) for rule in site.login_rules]
+        # A success clears the pair, but may not be the owner's: one user's name can be another's
+        # e-mail address. So the account's limit stays, with a count that strangers cannot fill.
+        self._if_familiar = [r.on(keys[PAIR]) for r in site.login_rules if r.name != ADDRESS]
         exact = self._engine.keys.build_prefix(PAIR, identity_of_key((name, address, ""), PAIR))
         self._spelling_key, self._familiar_key = exact + "spelling", exact + "familiar"
         self._seen: dict[str, bytes | None] = {}
@@ -134,17 +137,17 @@ class LoginAttempt:
         changes = [*map(read_only, [*call._batch.changes, *notes.changes]), _IS_FAMILIAR]
         outcome = yield from self._apply(Batch(keys, changes, now))
         self._seen = outcome._read_states()
-        parts = call._parts
-        # With no limit on the pair, a familiar address would have no limit at all.
-        if _IS_FAMILIAR.rule in outcome.refusing and any(c.rule.name == PAIR for c, _ in parts):
-            self._asked = [each for each in self._asked if each.rule.name == PAIR]
-            parts = [part for part in parts if part[0].rule.name == PAIR]
+        names = [charge.rule.name for charge, _ in call._parts]
+        # With no limit on the pair, a familiar address might have no limit at all.
+        is_familiar = _IS_FAMILIAR.rule in outcome.refusing and PAIR in names
+        if is_familiar and self._asked is not self._if_familiar:
+            self._asked = self._if_familiar
+            return (yield from self._look())
         counters = [each for each in outcome._list_counters() if isinstance(each, Counter)]
         used = {each.change.rule: each.used for each in counters}
-        names = [charge.rule.name for charge, _ in parts]
         full = [each for each in counters if each.change.rule in names and each.refuses()]
         return (
-            parts,
+            call._parts,
             not full,
             all(c.used - used[_build_note(c.change.rule).name] < c.change.limit for c in full),
         )

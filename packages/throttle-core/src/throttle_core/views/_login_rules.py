@@ -15,6 +15,7 @@ from .._rules.rule import Rule
 PAIR, ADDRESS, ACCOUNT = "login:pair", "login:address", "login:account"
 _DEFAULTS = {"pair": "5/15m", "address": "30/15m", "account": "100/hour"}
 _LONGEST_NAME = 1000
+_IGNORED_LETTERS = "\u1cf2\u1cf3\ufe73"
 
 
 class LoginLimits(TypedDict, total=False):
@@ -76,14 +77,21 @@ def _tidy_key(key: object, clients: Clients) -> object:
 def fold_name(name: str) -> str:
     """One text for all the spellings that some database would take for the same name.
 
-    MySQL ignores accents, and in PostgreSQL a dotless i is an I. No account has a very long name,
-    and folding one is slow, so those all count as the empty name.
+    A collation may ignore case, accents and hundreds of other characters, each of which would make
+    endless new names. In PostgreSQL a dotless i is an I. No account has a very long name, and
+    folding one is slow, so those all count as the empty name.
     """
     if len(name := name.strip()) > _LONGEST_NAME:
         return ""
-    letters = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).upper().casefold())
-    kept = (c for c in letters if not unicodedata.combining(c) and unicodedata.category(c) != "Cf")
-    return unicodedata.normalize("NFC", "".join(kept)).strip()
+    letters = filter(_is_significant, unicodedata.normalize("NFKD", name))
+    kept = "".join(str(unicodedata.decimal(c, c)) for c in letters)
+    return unicodedata.normalize("NFC", kept.upper().casefold())
+
+
+def _is_significant(character: str) -> bool:
+    kind = unicodedata.category(character)
+    is_sign = kind[0] in "LNS" and kind != "Lm" and character not in _IGNORED_LETTERS
+    return is_sign or "!" <= character <= "~"
 
 
 def address(request: Request) -> str:
