@@ -281,6 +281,8 @@ def test_an_operator_may_spell_a_key_in_any_way(open_door):
     assert door.count_guesses("ann", "2001:db8::1") == 2
     with pytest.raises(TypeError, match="not NoneType"):
         door.limiter.reset("login:account", None)
+    with pytest.raises(ConfigError, match="name and an address"):
+        door.limiter.reset("login:pair", "ann")
 
 
 def test_an_ipv6_client_is_counted_by_its_network(open_door):

@@ -234,7 +234,7 @@ def ensure_visit(request: Any, *, needs_middleware: bool = True) -> DjangoVisit:
         raise ConfigError(f"pass the request first, not a {type(request).__name__}")
     if state is None:  # Middleware above ours is asking, or a test has called the view itself.
         if needs_middleware and not has_middleware():
-            raise ConfigError(f"a view has a limit that needs {MIDDLEWARE!r}: add it to MIDDLEWARE")
+            raise ConfigError(f"a limit or LoginGuard needs {MIDDLEWARE!r}: add it to MIDDLEWARE")
         state = RequestState(http_request)
     site = get_site()
     visit = DjangoVisit(site)

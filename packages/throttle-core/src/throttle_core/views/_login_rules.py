@@ -37,7 +37,7 @@ def build_login_rules(option: object, limiter: Limiter) -> tuple[Rule, ...]:
         raise bad_option("login", option, 'use a dict, like {"pair": "3/10m", "account": None}')
     given = {choice("login", name, _DEFAULTS): limit for name, limit in (option or {}).items()}
     keys = {
-        "pair": BareKey("account and address", _tidy_key),
+        "pair": BareKey("account and address", _tidy_pair),
         # A rule with no key counts by the limiter's, which is the address unless the app has one.
         "address": limiter.options["key"] and address,
         "account": BareKey("account", _tidy_key),
@@ -72,6 +72,12 @@ def _tidy_key(key: object, clients: Clients) -> object:
         case (str(name), str(address)):
             return fold_name(name), clients.find_named(address).address
     return key
+
+
+def _tidy_pair(key: object, clients: Clients) -> object:
+    if not (isinstance(key, tuple) and len(key) == 2):
+        raise ConfigError(f"{PAIR} counts an account's name and an address together: give both")
+    return _tidy_key(key, clients)
 
 
 def fold_name(name: str) -> str:
