@@ -1,4 +1,4 @@
-"""The console's data: reading a day from 100 workers, its size, and the cost to a request."""
+"""The console with a day of 100 workers: its pages, its data's size, and the cost to a request."""
 
 import math
 import random
@@ -8,11 +8,16 @@ from collections.abc import Callable
 from functools import cache, partial
 from itertools import accumulate
 from statistics import median
+from threading import Thread
+
+import httpx
 
 from tests.support.postgres_servers import PostgresServer
 from tests.support.redis_servers import RedisServer
+from throttle_console import ConsoleServer
 from throttle_core import Limiter, RequestInfo, Rule
 from throttle_core.testing import FakeClock
+from throttle_core.views import Site
 from throttle_monitor import _format as stored
 from throttle_monitor import activity, top
 from throttle_monitor._figures import LENGTH, Figures
@@ -27,6 +32,14 @@ WORKERS = 100
 RULES = ["default", "api", "login", "search", *(f"view-{number}" for number in range(16))]
 _CLIENTS = addresses(20_000)
 _POPULARITY = list(accumulate(1 / rank for rank in range(1, len(_CLIENTS) + 1)))
+_PAGES = {
+    "Overview, 15m": "",
+    "Overview, 24h": "?since=24h",
+    "Client": f"client?id={_CLIENTS[0]}",
+    "Rules, 24h": "rules?since=24h",
+    "Controls": "controls",
+}
+_CONTROLS = 200
 _ROWS_OF_A_WORKER, _READS, _ROUNDS = 100, 3, 21
 
 
@@ -46,9 +59,16 @@ def run() -> None:
             "Redis": redis.url + "?timeout=10",
             "PostgreSQL": postgres.url + "?throttle_timeout=10",
         }
+        rules = [Rule("100/minute", name=name) for name in RULES]
+        options = {"rules": rules, "clock": clock, "monitor": "top", "controls": True}
+        limiters = {name: Limiter(store=url, **options) for name, url in stores.items()}
         print_table(
             ["Reading", "`activity`, 15m", "`activity`, 1h", "`activity`, 24h", "`top`, 24h"],
-            ([name, *_time_reads(Limiter(store=url, clock=clock))] for name, url in stores.items()),
+            ([name, *_time_reads(limiter)] for name, limiter in limiters.items()),
+        )
+        print_table(
+            ["Serving", *_PAGES],
+            ([name, *_time_pages(limiter)] for name, limiter in limiters.items()),
         )
     print_table(
         ["A request", "No monitor", '`monitor="top"`', "Added"],
@@ -113,21 +133,43 @@ def _build_figures(start: int, end: int, now: int, chance: random.Random) -> Fig
     return Figures({None: [*map(sum, zip(*rules.values(), strict=True))], **rules})
 
 
-def _time_reads(limiter: Limiter) -> list[str]:
-    def measure(read: Callable[[], object]) -> float:
+def _time_call(call: Callable[[], object]) -> str:
+    def measure() -> float:
         started = time.perf_counter()
-        read()
+        call()
         return time.perf_counter() - started
 
+    return f"{1000 * median(measure() for _ in range(_READS)):.0f} ms"
+
+
+def _time_reads(limiter: Limiter) -> list[str]:
     fill_day(limiter)
     day = activity(limiter, since="24h")
     if not (all(each.allowed for each in day.series.values()) and day.outages and day.banned):
         raise SystemExit("The store does not hold the day")
     reads = [partial(activity, limiter, since=since) for since in ("15m", "1h", "24h")]
     reads.append(partial(top, limiter, since="24h"))
-    times = [median(measure(read) for _ in range(_READS)) for read in reads]
+    return [*map(_time_call, reads)]
+
+
+def _time_pages(limiter: Limiter) -> list[str]:
+    """Over HTTP, once the store holds the day. It also gets controls, and so a full history."""
+
+    def get(url: str) -> None:
+        if "The store is down" in client.get(url).raise_for_status().text:
+            raise SystemExit(f"The page {url!r} could not read the store")
+
+    for address in _CLIENTS[:_CONTROLS]:
+        limiter.controls.allow(address, duration="1h", by="benchmark", note="A load test")
+    with (
+        ConsoleServer(Site({"limiter": limiter})) as server,
+        httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client,
+    ):
+        Thread(target=server.serve_forever, daemon=True).start()
+        times = [_time_call(partial(get, url)) for url in _PAGES.values()]
+        server.shutdown()
     limiter.close()
-    return [f"{1000 * each:.0f} ms" for each in times]
+    return times
 
 
 def _time_requests(limit: int) -> list[str]:
