@@ -29,7 +29,7 @@ def test_a_cost_that_can_never_fit_says_so_and_starts_no_ban(make_site, cost):
     site = make_site(rules=[Rule("10/minute", cost=by_query, ban="1h")])
     reply = site.get(query=str(cost))
     assert (reply.status, reply.retry_after, reply.figures) == (429, None, (10, 10, 60))
-    assert "never" in reply.json["detail"]
+    assert "will not help" in reply.json["detail"]
     assert site.get(query="10").status == 200
 
 
