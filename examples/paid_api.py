@@ -113,11 +113,12 @@ def sign_up(org: Annotated[str, Body(min_length=1)], plan: Annotated[str, Body()
     return api_key
 
 
-async def run_model(prompt: str) -> AsyncIterator[str]:
-    """A stand-in for a language model. Each word is a token."""
-    for word in prompt.split():
+async def run_model(prompt: str) -> AsyncIterator[list[str]]:
+    """A stand-in for a language model. Each word is a token, and it sends 100 at a time."""
+    words = prompt.upper().split()
+    for start in range(0, len(words), 100):
         await asyncio.sleep(0)
-        yield f"{word.upper()} "
+        yield words[start : start + 100]
 
 
 def add_to_bill(quota: Quota, tokens: int) -> None:
@@ -139,9 +140,9 @@ async def chat(
     async def answer() -> AsyncIterator[str]:
         used = 0
         try:
-            async for token in run_model(prompt):
-                used += 1
-                yield token
+            async for tokens in run_model(prompt):
+                used += len(tokens)
+                yield " ".join(tokens) + " "
         finally:
             add_to_bill(quota, used)
             await limiter.asettle(decision, used, rule="monthly")

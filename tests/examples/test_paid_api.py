@@ -112,12 +112,12 @@ def test_a_client_that_hangs_up_pays_for_what_it_was_sent(client):
 
         async def send(message):
             chunks.extend(filter(None, [message.get("body")]))
-            if len(chunks) == 2000:
+            if len(chunks) == 20:
                 messages.put_nowait({"type": "http.disconnect"})
 
         await paid_api.app(scope, messages.get, send)
         await until(lambda: usage(client)["used"] != paid_api.ESTIMATE)
 
     asyncio.run(main())
-    assert 2000 <= usage(client)["used"] == len(chunks) < 2010
-    assert paid_api.query("select * from bills")[0]["tokens"] == len(chunks)
+    assert 2000 <= usage(client)["used"] == 100 * len(chunks) < 3000
+    assert paid_api.query("select * from bills")[0]["tokens"] == 100 * len(chunks)

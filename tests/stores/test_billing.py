@@ -50,6 +50,7 @@ on_real_stores = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @on_real_stores
 def test_processes_race_across_both_thresholds_and_into_the_overage(store_url):
     patient = store_url + "?timeout=10" * store_url.startswith("sqlite")
