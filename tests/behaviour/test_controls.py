@@ -99,6 +99,15 @@ def test_a_key_that_is_an_address_blocks_what_is_counted_by_it(operated):
     assert [site.get(ip=ip).status for ip in ("2001:db8::2", "2001:db9::1")] == [403, 200]
 
 
+@pytest.mark.parametrize("key", ["0.0.0.0/0", " 192.0.2.0/24", "::/0", "::ffff:0:0/96"])
+def test_a_key_that_spells_a_network_blocks_only_that_key(operated, key):
+    by_user = Rule("9/minute", key=header("X-User"), name="api")
+    site, operator = operated(limit="9/minute", rules=by_user)
+    assert operator.block(key=key).address == ""
+    assert [site.get(ip=ip).status for ip in ("192.0.2.9", "2001:db8::2")] == [200, 200]
+    assert site.call("hit", "api", key).reason == "blocked"
+
+
 def test_a_call_with_a_bare_key_follows_the_controls_too(operated):
     site, operator = operated(limit="2/hour", safelist="192.0.2.1")
     operator.block(key="bob")

@@ -1,7 +1,6 @@
 """`limiter.controls`: the calls that add, list and remove controls, and their history."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from ._base.checks import choice, several
 from ._base.errors import ConfigError, StoreError, bad_option, log
@@ -10,7 +9,7 @@ from ._checking.engine import Engine
 from ._controls.document import Control
 from ._controls.history import Action, History
 from ._controls.replica import ControlsReplica, name_of
-from ._http.addresses import network_text, parse_address, parse_network
+from ._http.addresses import NO_ADDRESS, network_text, parse_network
 from ._http.identity import NAMED_PEER, Key, identity_of_key, is_custom, is_empty, show_identity
 from ._http.request import Request
 from ._rules.router import IpObject
@@ -185,10 +184,11 @@ class Controls:
 
     def _blocked(self, address: Address, key: Key | None) -> _Target:
         target = _target(address, key)
-        if isinstance(key, str) and parse_address(key.partition("/")[0]):
-            # What is counted by address is charged under this key too.
-            with suppress(ConfigError):
-                target["address"] = _network(self._engine.planner.clients.find_named(key).address)
+        # A rule by address charges such a key to the address. A client may have chosen the key, so
+        # one that spells a network must not block that network.
+        client = self._engine.planner.clients.find_named(key) if isinstance(key, str) else None
+        if client and client.number != NO_ADDRESS:
+            target["address"] = _network(client.address)
         return target
 
     def _allowed(self, address: Address, key: Key | None) -> _Target:
