@@ -173,6 +173,44 @@ def test_other_kinds_of_rule(open_shop, rule, client, verdict, row):
     assert page.rows("Limits")[0].startswith(row)
 
 
+def test_a_count_that_cannot_be_read_is_not_called_fine(open_shop, publish, monkeypatch):
+    unlisted = Rule("1/hour", name="export")
+    shop = open_shop(limit="9/hour", rules=[MONTHLY, Rule("99/hour", key=header("X-Customer"))])
+    monkeypatch.setitem(PLANS, "acme", 1)
+    assert shop.statuses(2, headers={"X-Customer": "acme"}) == [200, 429]
+    assert [shop.limiter.hit(unlisted, "bob").allowed for _ in range(2)] == [True, False]
+    publish()
+    monkeypatch.delitem(PLANS, "acme")  # As if the plans' database were down.
+    for typed, words in [
+        ("bob", "It had 1 refusal under export"),
+        ("acme", "It had 1 refusal under monthly"),
+        (CLIENT, "The key acme, from this address, had 1 refusal under monthly"),
+    ]:
+        assert Operator(shop).look_up(typed).read(".verdict") == (
+            f"It may be refused: the console cannot see every count {words} in the last 24 hours."
+        )
+
+
+def test_an_allow_that_does_not_free_a_rules_key_is_not_called_fine(open_shop):
+    shop = open_shop(key=header("X-Org"), rules=[Rule("1/hour", key=header("X-Key"), name="api")])
+    shop.get(headers={"X-Key": "k1"})
+    operator = Operator(shop)
+    operator.look_up("k1")
+    assert operator.press("Allow").read(".verdict h2") == "Allowed, but it may still be refused"
+    assert shop.get(headers={"X-Key": "k1"}).status == 429
+
+
+def test_the_rules_page_does_not_name_a_lambda(open_shop):
+    (row, _) = Operator(open_shop(rules=[MONTHLY])).open("rules").rows("Enforced")
+    assert row.startswith("monthly set for each client")
+
+
+def test_a_span_just_under_two_hours_is_not_given_in_minutes(open_shop, clock):
+    (shop := open_shop(rules=[LOGIN])).statuses(2, "/login")
+    clock.advance(5)
+    assert Operator(shop).look_up(CLIENT).read(".verdict h2") == "Banned for another 2 hours"
+
+
 def test_a_computed_limit_can_be_reset(open_shop, clock):
     shop = open_shop(limit=lambda request: "1/day")
     assert shop.statuses(2) == [200, 429]
@@ -356,4 +394,5 @@ def test_in_an_outage_each_page_says_so_and_no_action_claims_to_work(open_shop, 
 def test_a_store_that_answers_but_cannot_count_is_down(open_shop):
     with RedisServer("maxmemory 1") as redis:
         page = Operator(open_shop(store=redis.url + "?timeout=10")).open()
+        assert "unless the store is only full" in page.read(".verdict")
         assert page.read(".verdict h2") == "The store is down"

@@ -179,6 +179,23 @@ def test_it_asks_about_another_address_in_the_operators_ipv6_network(open_shop):
     assert "2001:db8:1:2::/64" in operator.press("Block").read("[role=alert]")
 
 
+def test_a_link_to_a_key_that_spells_a_network_leads_to_that_key_alone(open_shop, publish):
+    shop = open_shop(rules=[Rule("1/hour", key=header("X-Id"), name="id", show_key=True)])
+    chosen = {"X-Id": "203.0.113.0/24"}
+    shop.statuses(2, headers=chosen)
+    publish()
+    operator = Operator(shop)
+    operator.open()
+    assert operator.follow("203.0.113.0/24").read("h1") == "Key 203.0.113.0/24"
+    operator.press("Block")
+    assert (shop.get(headers=chosen).status, shop.get(ip="203.0.113.9").status) == (403, 200)
+    operator.look_up("203.0.113.0/24")
+    operator.press("Block")
+    assert shop.get(ip="203.0.113.9").status == 403
+    operator.open("controls")
+    assert operator.follow("203.0.113.0/24").read("h1") == "Network 203.0.113.0/24"
+
+
 def test_read_only_has_no_actions_and_takes_none(make_shop):
     shop = make_shop(console={"read_only": True})
     shop.statuses(4)

@@ -36,7 +36,7 @@ class Client:
 
     @cached_property
     def network(self) -> Network | None:
-        return parse_network(self.text)
+        return None if self.kind == "key" else parse_network(self.text)
 
     @cached_property
     def digest(self) -> str:
@@ -47,6 +47,10 @@ class Client:
         """A request that a rule with no `key=` counts under this client."""
         peer = str(self.network.network_address) if self.network else self.text
         return Request(remote_addr=None if peer == "unix" else peer, raw={})
+
+    def is_named(self, shown: str) -> bool:
+        """Whether monitors show it, or another of its keys, as this text."""
+        return shown in (self.text, self.digest, *self.aliases)
 
     def select_controls(self, controls: Iterable[Control]) -> list[Control]:
         return [
@@ -60,8 +64,7 @@ class Client:
         """Its own rows, and for an address, those of the keys that were last used from it."""
         if self.kind == "network":
             return [row for row in rows if overlap(self.network, row.address or row.client)]
-        names = self.text, self.digest, *self.aliases
-        return [row for row in rows if row.client in names or row.address == self.text]
+        return [row for row in rows if self.is_named(row.client) or row.address == self.text]
 
     def select_neighbours(self, rows: Sequence[Row]) -> list[Row]:
         """Others that were refused at a key's last address. Its requests may count as those too."""
@@ -70,14 +73,18 @@ class Client:
         return [row for row in rows if row.refused and row.address in addresses and row not in own]
 
 
-def parse_client(site: Site, text: str) -> Client:
-    """Text with commas is taken for a tuple, which is how monitors show one."""
+def parse_client(site: Site, text: str, may_be_network: bool = False) -> Client:
+    """Text with commas is taken for a tuple, which is how monitors show one.
+
+    A client can choose a key that spells a network. So only an operator's text `may_be_network`.
+    """
     network = parse_network(text)
     # The limiter knows more spellings, such as a log's with a port, and counts IPv6 by its prefix.
     counted = site.address_of(Request(remote_addr=str(network[0]) if network else text))
     if own := parse_network(counted):
         if network and network.num_addresses > own.num_addresses:
-            return Client("network", str(network), str(network))
+            kind, text = ("network", str(network)) if may_be_network else ("key", text)
+            return Client(kind, text, text)
         return Client("address", counted, counted)
     if _DIGEST.fullmatch(text):
         return Client("digest", text, text)

@@ -23,6 +23,7 @@ from ._usage import Inspector, Usage
 
 _PERIODS = {"15m": "15 minutes", "1h": "hour", "24h": "24 hours"}
 _RECENT_MINUTES = 5
+_PAIR = "login:pair"
 _LONGEST_KEY = 3000
 """As it is written in a cookie, of which browsers keep 4,096 bytes."""
 _LIKE_AN_ADDRESS = re.compile(r"\d+(\.\d+){3}(/\d*)?")
@@ -205,24 +206,25 @@ class Console:
             raise BadEntry("client", "Enter an address, a network or a key.")
         if len(quote(text, safe="", errors="replace")) > _LONGEST_KEY:
             raise BadEntry("client", "That is too long for a key. Use the throttle command for it.")
-        if (client := parse_client(self.site, text)).kind != "key":
-            return redirect(build_url("client", id=client.text))
+        if (client := parse_client(self.site, text, may_be_network=True)).kind != "key":
+            parameter = "network" if client.kind == "network" else "id"
+            return redirect(build_url("client", **{parameter: client.text}))
         if _LIKE_AN_ADDRESS.fullmatch(text):
             raise BadEntry("client", "That is not an address. Check its numbers.")
         cookie = call.build_cookie(_KEY_COOKIE, f"{(reference := token_urlsafe(6))}:{text}")
         return redirect(build_url("client", lookup=reference), cookie)
 
     def _open_client(self, call: Call) -> _Page:
-        text, wanted = call.query.get("id", ""), call.query.get("lookup")
-        url = build_url("client", id=text, lookup=wanted)
-        is_public = bool(text)
+        text, network, wanted = map(call.query.get, ("id", "network", "lookup"))
+        url = build_url("client", id=text, network=network, lookup=wanted)
+        is_public = bool(network or text)
         reference, _, key = call.get_cookie(_KEY_COOKIE).partition(":")
         # After another lookup, an older tab must not show the new client, or act on it.
-        if not (text := text or (key if reference == wanted else "")):
+        if not (named := network or text or (key if reference == wanted else "")):
             return _Page("lookup.html", url, dict, _refuse_to_act, {"has_expired": bool(wanted)})
 
         def read() -> _Context:
-            client, usages, rows, is_shown = self._find_client(text, is_public)
+            client, usages, rows, is_shown = self._find_client(named, is_public, bool(network))
             controls = self._limiter.controls.list() if self._has_controls else []
             return {
                 "client": client,
@@ -233,13 +235,16 @@ class Console:
                 "listed": self._inspector.find_list(client),
                 "rows": client.select_rows(rows),
                 "neighbours": client.select_neighbours(rows),
+                "unread": self._select_unread(client, usages, rows),
+                "may_be_locked_out": self._may_be_locked_out(client, usages),
+                "can_block": _can_block(client, usages),
             }
 
         def act(action: str) -> str | None:
-            client, usages, _, _ = self._find_client(text, is_public)
+            client, usages, _, _ = self._find_client(named, is_public, bool(network))
             if action == "reset":
                 return actions.reset(call, self._inspector.limiter, usages)
-            if action == "block" and client.kind != "digest":
+            if action == "block" and _can_block(client, usages):
                 own_address = self.site.address_of(call.request)
                 return actions.block(call, self._limiter, client, own_address)
             if action == "allow" and client.kind != "digest":
@@ -254,13 +259,14 @@ class Console:
         return _Page("client.html", url, read, act, {})
 
     def _find_client(
-        self, text: str, is_public: bool
+        self, text: str, is_public: bool, may_be_network: bool
     ) -> tuple[Client, list[Usage], list[Row], bool]:
         """Return the client, its usage, everybody's rows, and whether its key may be shown."""
         if self._has_controls:
             self._inspector.limiter.controls.list()  # So that an override shows at once.
         rules, rows = self._list_rules(), top(self._limiter, since="24h") if self._has_top else []
-        client = self._inspector.resolve_commas(parse_client(self.site, text), text, rules)
+        client = parse_client(self.site, text, may_be_network)
+        client = self._inspector.resolve_commas(client, text, rules)
         usages = self._inspector.list_usage(client, rules, rows)
         aliases = (q.client for each in usages if not each.is_shared for q in each.quotas)
         client = replace(client, aliases=tuple(aliases))
@@ -268,6 +274,23 @@ class Console:
             return client, usages, rows, True
         # An action under a rule that shows its keys would put this one in the history.
         return client, [each.hide_key() for each in usages], rows, False
+
+    def _select_unread(self, client: Client, usages: list[Usage], rows: list[Row]) -> list[Row]:
+        """Its refusals under counts that could not be read, and so may be refusing it still."""
+        read = {each.rule.name for each in self._list_rules()}
+        read -= {each.rule.name for each in usages if each.failure}
+        return [
+            row
+            for row in _sort_by_refusals(client.select_rows(rows))
+            if row.rule and not (row.rule in read and client.is_named(row.client))
+        ]
+
+    def _may_be_locked_out(self, client: Client, usages: list[Usage]) -> bool:
+        """Whether it has failed logins, and their counts by name and address cannot be found."""
+        if isinstance(client.key, tuple) or _PAIR not in (r.name for r in self.site.login_rules):
+            return False
+        has_failed = any(each.is_login and each.is_counted for each in usages)
+        return has_failed and not any(each.address for each in usages)
 
     # The rules, and the controls.
 
@@ -313,8 +336,15 @@ def _may_be_shown(usages: Sequence[Usage]) -> bool:
     """Whether monitors show this key. While nothing is counted, any rule might be its own."""
     own = [each for each in usages if not each.is_shared]
     if counted := [each for each in own if each.is_counted]:
-        return any(each.shows_key for each in counted)
+        return any(each.shows_key and not each.is_login for each in counted)
     return bool(own) and all(each.shows_key for each in own)
+
+
+def _can_block(client: Client, usages: Sequence[Usage]) -> bool:
+    """A login counts a name in other spellings and with addresses, which its block would miss."""
+    counted = [each for each in usages if each.is_counted and not each.is_shared]
+    is_account = client.kind == "key" and counted and all(each.is_login for each in counted)
+    return client.kind != "digest" and not is_account
 
 
 def _refuse_to_act(action: str) -> str:

@@ -95,7 +95,7 @@ def _format_span(seconds: float) -> str:
     size, unit = next(
         (size, unit)
         for size, unit in _UNITS
-        if seconds >= 2 * size or abs(seconds / size - 1) < 0.03
+        if seconds >= 1.97 * size or abs(seconds / size - 1) < 0.03
     )
     number = round(seconds / size)
     return f"{number:,} {unit}{'s' * (number != 1)}"

@@ -47,6 +47,10 @@ class Usage:
         return bool(self.banned_until) or any(quota.used for quota in self.quotas)
 
     @property
+    def is_login(self) -> bool:
+        return self.rule.name.startswith("login:")
+
+    @property
     def is_refusing(self) -> bool:
         return self.knows_limit and any(q.refused and not q.dry_run for q in self.quotas)
 
@@ -102,11 +106,14 @@ class Inspector:
         found = []
         for each in rules:
             if each.rule in self._site.login_rules:
-                found += [u for u in self._look_up_login(client, each, rows) if u.is_counted]
+                logins = self._look_up_login(client, each, rows)
+                found += [usage for usage in logins if usage.is_counted or usage.address]
             else:
                 found += self._look_up(client, each)
         if any(each.is_counted and not each.is_shared for each in found):
-            found = [each for each in found if not each.failure]  # It is another rule's key.
+            # It is another rule's key, unless the monitor has seen it under the rule that failed.
+            seen = {row.rule for row in rows if client.is_named(row.client)}
+            found = [each for each in found if not each.failure or each.rule.name in seen]
         return sorted(
             found, key=lambda u: (not u.banned_until, not u.is_refusing, not u.is_counted)
         )
@@ -152,8 +159,9 @@ class Inspector:
             return self._look_up(client, described)
         rule = self.detach(described.rule)
         if isinstance(client.key, tuple):
-            name, address = fold_name(client.key[0]), parse_client(self._site, client.key[-1]).text
-            return [self._read(rule, (name, address))]
+            name, peer = fold_name(client.key[0]), parse_client(self._site, client.key[-1])
+            keys: list[Key] = [(name, peer.text), name]
+            return [*(self._read(rule, key) for key in keys), *self._look_up(peer, described)]
         found = [self._read(rule, name := fold_name(client.key))]
         for row in rows:
             if (
