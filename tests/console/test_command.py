@@ -107,6 +107,7 @@ def test_it_follows_a_server_that_restarts_and_asks_for_plans_in_flasks_context(
             assert "<b>3</b> of 9/hour" in first
             assert "Reset: default" not in first
             wait_until(lambda: not listening(port), "the server's end")
+            wait_until(lambda: f"{port} has ended" in get(url), "the console to see that")
             with running(gunicorn, port, cwd=tmp_path):
                 get(f"http://127.0.0.1:{port}/")
                 wait_until(lambda: "<b>1</b> of 9/hour" in get(url), "the new counts")

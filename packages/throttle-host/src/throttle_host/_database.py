@@ -110,13 +110,15 @@ class Database:
 
     def _keep_open(self, clock: float) -> None:
         """The files may be deleted at any time, as systemd does when their owner logs out."""
-        if self._descriptor < 0 or self._read_inodes() != self._inodes:
+        # A server that is killed leaves its files, so whoever watches it must keep checking.
+        if not self._is_worker or self._descriptor < 0 or self._read_inodes() != self._inodes:
             self._close()
             folder = files.find_folder(may_create=self._is_worker) or Path("/nonexistent")
             self._path = files.locate(folder, self.server)
             if self._is_worker:
                 self._descriptor = files.open_as_worker(self._path, self.server)
             else:
+                files.remove_if_ended(self._path)
                 self._descriptor = os.open(self._path, os.O_RDWR)
             self._inodes = self._read_inodes()
             self.arrivals.extend(self.residents.copy())

@@ -79,6 +79,11 @@ def sweep(folder: Path, open_here: Container[Path]) -> list[Server]:
     return [server for server in running if server.network == find_network()]
 
 
+def remove_if_ended(path: Path) -> None:
+    """Sweep one server, whose lock file this process does not have open."""
+    list(_visit(path))
+
+
 def _visit(path: Path) -> Iterator[Server]:
     with suppress(FileNotFoundError), open(path, "r+b") as file:
         try:
