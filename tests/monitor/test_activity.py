@@ -8,7 +8,7 @@ from flask import Flask
 
 from throttle_core import ConfigError, MemoryStore, RequestInfo, Rule, StoreError, header
 from throttle_core.serving import list_verdicts
-from throttle_flask import Throttle, exempt, limit
+from throttle_flask import Throttle, exempt, limit, login_attempt
 from throttle_monitor import Totals, _figures, _format, activity, top
 
 from .traffic import A, B, C, WatchedStore, counts, light, rows, send
@@ -88,6 +88,17 @@ def test_a_request_with_limits_on_the_site_and_the_view_counts_once(worker, publ
     publish()
     found = activity(limiter)
     assert (found.total, found.rules["export"]) == (Totals(2, 3), Totals(2, 3))
+
+
+@pytest.mark.parametrize("of_the_site", [None, "99/hour"])
+def test_a_login_counts_once(worker, publish, of_the_site):
+    options, app = worker().options, Flask("shop")
+    throttle = Throttle(app, limit=of_the_site, **{n: options[n] for n in ("clock", "monitor")})
+    app.get("/")(lambda: login_attempt("ann") and "Wrong password")
+    for _ in range(7):
+        app.test_client().get("/")
+    publish()
+    assert activity(throttle.limiter).total == Totals(5, 2)
 
 
 def test_a_joined_call_counts_as_its_request_until_that_is_answered(worker, publish):

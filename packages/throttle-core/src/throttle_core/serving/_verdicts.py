@@ -5,6 +5,7 @@ from typing import NamedTuple
 from .._checking.decision import Decision
 from .._counting.ban import Ban
 from .._counting.counter import Counter
+from .._http.request import DECISION_KEY
 
 
 class Verdict(NamedTuple):
@@ -34,7 +35,11 @@ def list_verdicts(decision: Decision) -> list[Verdict]:
 
 def is_further_check(decision: Decision) -> bool:
     """Return whether its request has passed other rules of the limiter, such as the site's."""
-    if decision._parent is None or (root := decision._find_root())._is_answered:
+    root, raw = decision._find_root(), decision._request and decision._request.raw
+    if root is decision and isinstance(raw, dict):  # An attempt to sign in joins no request.
+        root = raw.get(DECISION_KEY) or decision
+    if root is decision or root._is_answered:
         return False
-    earlier = (call for call in root._list_calls() if call._serial < decision._serial)
-    return any(each._parts and each._allowed and each._store is decision._store for each in earlier)
+    # A call with no rules holds only the notes of such an attempt.
+    others = (call for call in root._list_calls() if call is not decision and call._rules)
+    return any(each._parts and each._allowed and each._store is decision._store for each in others)
