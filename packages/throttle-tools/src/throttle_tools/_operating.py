@@ -111,7 +111,7 @@ def reset(app: str, rule: str, key: tuple[str, ...], address: bool, note: str) -
     record_reset(limiter, found, client, note)
     if was_counted:
         say()
-        say("That is now reset. Running servers let the client in within a second.", "bold")
+        say("That is now reset. Running servers follow within a second.", "bold")
 
 
 def _explain(app: App, request: RequestInfo) -> None:
