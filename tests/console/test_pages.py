@@ -251,7 +251,7 @@ def test_a_digest_leads_to_its_address_and_a_network_to_its_clients(open_shop, p
     assert "enter the key itself" in page.read(".verdict")
     assert not page.html.select(".actions")
     for each in page, operator.follow(CLIENT), operator.look_up(f"{CLIENT}/16"):
-        assert each.rows("The last 24 hours") == [f"{digest} from {CLIENT} default 4 1"]
+        assert each.rows("The last 24 hours") == [f"{digest} last from {CLIENT} default 4 1"]
 
 
 def test_an_id_within_its_limits_points_to_a_refused_key_at_its_address(open_shop, publish):

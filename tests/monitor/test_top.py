@@ -129,7 +129,8 @@ def test_a_hundred_workers_with_full_summaries(worker, publish):
         send(limiter, A)
         for client in range(99):
             send(limiter, light(100 * number + client))
-    publish()
+    while publish.list_threads():  # One that loses every race for a page waits for its next turn.
+        publish()
     found = counts(workers[0])
     assert (found.pop(A), set(found.values())) == (100, {1})
     assert counts(workers[0], since="24h")[A] == 100
