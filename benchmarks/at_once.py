@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.support import crowds
-from tests.support.busy_apps import PLACES
+from tests.support.busy_apps import SLOTS
 from tests.support.processes import wait_until
 from tests.support.redis_servers import RedisServer
 from throttle_core import Limiter, Rule
@@ -31,7 +31,7 @@ def _crowd(app: str) -> list[str]:
         sent = crowds.send_crowd(app, port, _REQUESTS).total()
         most = crowds.most_at_once(redis)
         time.sleep(1)
-        held = PLACES - crowds.free_places(redis)
+        held = SLOTS - crowds.count_free_slots(redis)
     return [app, crowds.SERVERS[app], f"{sent:,}", f"{most:.0f}", f"{held}"]
 
 
@@ -42,9 +42,9 @@ def _killed() -> float:
             crowds.asking(port, "GET /hangs"),
         ):
             time.sleep(7)
-            assert crowds.free_places(redis) < PLACES
+            assert crowds.count_free_slots(redis) < SLOTS
         killed = time.monotonic()
-        wait_until(lambda: crowds.free_places(redis) == PLACES, "the lease to end")
+        wait_until(lambda: crowds.count_free_slots(redis) == SLOTS, "the lease to end")
         return time.monotonic() - killed
 
 

@@ -4,8 +4,15 @@ from contextlib import ExitStack
 
 import pytest
 
-from ..support.busy_apps import PLACES
-from ..support.crowds import SERVERS, asking, busy_server, free_places, most_at_once, send_crowd
+from ..support.busy_apps import SLOTS
+from ..support.crowds import (
+    SERVERS,
+    asking,
+    busy_server,
+    count_free_slots,
+    most_at_once,
+    send_crowd,
+)
 from ..support.processes import served, wait_until
 from ..support.redis_servers import RedisServer
 
@@ -16,10 +23,10 @@ pytestmark = pytest.mark.slow
 def test_the_limit_is_reached_and_never_passed_and_no_slot_is_left_held(app):
     with RedisServer() as redis, busy_server(app, redis) as port:
         send_crowd(app, port, 200)
-        wait_until(lambda: free_places(redis) == PLACES, "every slot to be free")
-        assert most_at_once(redis) <= PLACES
+        wait_until(lambda: count_free_slots(redis) == SLOTS, "every slot to be free")
+        assert most_at_once(redis) <= SLOTS
         with ExitStack() as clients:
-            for count in range(1, PLACES + 1):
+            for count in range(1, SLOTS + 1):
                 clients.enter_context(asking(port, "GET /hangs"))
                 wait_until(lambda n=count: redis.admin.get("running") == b"%d" % n, "the view")
             assert clients.enter_context(asking(port, "GET /returns")).recv(12) == b"HTTP/1.1 429"
@@ -33,7 +40,7 @@ def test_a_killed_workers_slots_come_free_within_the_lease():
             first = redis.admin.get(key)
             wait_until(lambda: redis.admin.get(key) not in (first, None), "a renewal")
         assert redis.admin.pttl(key) <= 1000
-        wait_until(lambda: free_places(redis) == PLACES, "the lease to end")
+        wait_until(lambda: count_free_slots(redis) == SLOTS, "the lease to end")
 
 
 @pytest.mark.parametrize("app", ["wsgi_app", "flask_app", "django_app"])

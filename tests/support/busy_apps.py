@@ -12,8 +12,8 @@ import redis
 
 from throttle_core import Rule, everyone
 
-PLACES = 4
-RULE = Rule(f"{PLACES} at once", name="busy", key=everyone, lease=os.environ.get("LEASE", 300))
+SLOTS = 4
+RULE = Rule(f"{SLOTS} at once", name="busy", key=everyone, lease=os.environ.get("LEASE", 300))
 NEVER = Rule(lambda request: 0, name="never")
 _NOTE = "redis.call('ZADD', 'most', 'GT', redis.call('INCR', 'running'), 'views')"
 

@@ -76,7 +76,7 @@ def send_crowd(app, port, requests):
         return Counter(clients.map(visit, islice(cycle(endings), requests)))
 
 
-def free_places(redis):
+def count_free_slots(redis):
     limiter = Limiter(store=redis.url + "?timeout=10")
     try:
         return limiter.peek(RULE, "*").remaining
