@@ -1,8 +1,8 @@
 """The life of one request: its checks, its wait, its headers, and the release of its slots."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from .._base.errors import ConfigError
@@ -20,6 +20,7 @@ from .._rules.rule import KeyedRule, Rule, takes_method
 from .._rules.rule_set import Asked, Rules
 from .._stores.protocol import Steps, arun, run
 from ..serving._keeper import Keeper
+from ._body import HeldBody
 from ._inbox import Inbox
 from ._limit import PlacedLimit, find_replacing_rules
 from ._route import Route
@@ -264,7 +265,7 @@ class Visit:
             length: If given, the chunk that completes this many bytes is the end.
         """
         self.pause()
-        return _HeldBody(body, self, length)
+        return HeldBody(body, self, length)
 
     def release(self) -> None:
         """End the visit, once the response has been sent or the request has failed.
@@ -524,48 +525,6 @@ class Visit:
                 if call._visit_id == id(self) and call._request is not detached:
                     detach(detached := cast(Request, call._request))
         return keeper, decision
-
-
-@dataclass(eq=False)
-class _HeldBody:
-    body: Iterable[bytes]
-    visit: Visit
-    length: int | None
-
-    def __iter__(self) -> Iterator[bytes]:
-        visit, sent = self.visit, 0
-        try:
-            self._resume()
-            for chunk in self.body:
-                sent += len(chunk)
-                if sent == self.length:
-                    visit.release()
-                visit.pause()
-                yield chunk
-                self._resume()
-        except GeneratorExit:
-            raise  # The body may have work left, in its own `close`.
-        except BaseException as error:
-            try:
-                # An app may start its response only when it is iterated.
-                if isinstance(error, Exception):
-                    visit.finish(500)
-            finally:
-                visit.release()
-            raise
-        visit.release()
-
-    def close(self) -> None:
-        try:
-            if close := getattr(self.body, "close", None):
-                self._resume()
-                close()
-        finally:
-            self.visit.release()
-
-    def _resume(self) -> None:
-        if self.visit._keeper is not None:
-            self.visit._keeper.resume()
 
 
 def _has_not_run(call: Coroutine[Any, Any, Any]) -> bool:
