@@ -8,7 +8,7 @@ from secrets import token_urlsafe
 from typing import Any
 from urllib.parse import quote
 
-from throttle_core import ConfigError, Response, Rule, StoreError
+from throttle_core import ConfigError, Control, Response, Rule, StoreError
 from throttle_core.views import Site
 from throttle_monitor import Activity, Row, activity, top
 from throttle_tools import RuleDescription, describe_rules, describe_store, hide_password
@@ -162,6 +162,9 @@ class Console:
                 by_name[each.rule.name] = first._replace(matches=f"{first.matches}; {each.matches}")
         return list(by_name.values())
 
+    def _list_controls(self) -> list[Control]:
+        return self._limiter.controls.list() if self._has_controls else []
+
     def _read_activity(self, since: str, rule: str | None = None) -> Activity | None:
         return activity(self._limiter, since=since, rule=rule) if self._has_top else None
 
@@ -173,7 +176,7 @@ class Console:
         chosen = next((each for each in rules if each.rule.name == name), None)
 
         def read() -> _Context:
-            controls = self._limiter.controls.list() if self._has_controls else []
+            controls = self._list_controls()
             if (seen := self._read_activity(since, name)) is None:
                 return {"seen": None, "controls": controls}
             # The headline is about now, whatever the period.
@@ -225,7 +228,7 @@ class Console:
 
         def read() -> _Context:
             client, usages, rows, is_shown = self._find_client(named, is_public, bool(network))
-            controls = self._limiter.controls.list() if self._has_controls else []
+            controls = self._list_controls()
             return {
                 "client": client,
                 "title": client.text if is_shown else client.digest,
@@ -298,7 +301,7 @@ class Console:
         since = _choose_period(call, "1h")
 
         def read() -> _Context:
-            controls = self._limiter.controls.list() if self._has_controls else []
+            controls = self._list_controls()
             rules = self._list_rules(seen.rules if (seen := self._read_activity(since)) else ())
             return {"seen": seen, "controls": controls, "rules": rules}
 
@@ -307,7 +310,7 @@ class Console:
 
     def _open_controls(self, call: Call) -> _Page:
         def read() -> _Context:
-            controls = self._limiter.controls.list() if self._has_controls else []
+            controls = self._list_controls()
             return {"controls": controls, "history": self._limiter.controls.history()}
 
         return _Page("controls.html", "controls", read, lambda a: self._remove_control(call, a), {})
