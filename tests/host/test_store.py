@@ -77,6 +77,18 @@ def test_a_calendar_rule_in_a_server_says_once_that_a_restart_forgets_it(become_
     ]
 
 
+def test_a_plan_has_its_overage_and_reports_each_threshold_once(become_a_server):
+    become_a_server()
+    plan = Rule("10/month", name="plan", algorithm="calendar", overage=2, notify_at="80%, 100%")
+    told = []
+    limiter = Limiter(clock=lambda: 0, on_threshold=lambda quota, percent: told.append(percent))
+    assert limiter.store.server
+    for _ in range(2):
+        assert sum(limiter.hit(plan, "acme").allowed for _ in range(15)) == 12
+        limiter.reset(plan, "acme")
+    assert told == [80, 100] * 2
+
+
 def test_workers_with_no_socket_to_be_known_by_are_warned_of(shared_memory, caplog):
     def app(environ, start_response):
         start_response("200 OK", [("Content-Type", "text/plain")])
