@@ -5,6 +5,7 @@ from secrets import token_hex
 import pytest
 from django.contrib.auth import get_user_model
 from django.db import connection
+from django.db.backends.signals import connection_created
 from django.http import HttpResponse
 
 from throttle_core import Rule
@@ -42,6 +43,23 @@ def test_an_async_settlement_reports_off_the_event_loop(app):
 
     app.add_route("/", (), view)
     assert (app.statuses(1), app.list_reports()) == ([200], ["80"])
+
+
+def test_a_connection_that_a_report_opens_is_closed_with_the_request(app):
+    async def view(request):
+        await get_limiter().asettle(await acharge(request, PLAN), 9)
+        return HttpResponse()
+
+    def note(connection, **_):
+        opened.append(connection)
+
+    opened = []
+    app.add_route("/", (), view)
+    connection.close()
+    connection_created.connect(note)
+    app.get()
+    connection_created.disconnect(note)
+    assert [each.connection for each in opened] == [None]
 
 
 def test_outside_a_request_it_is_called_at_once(app):

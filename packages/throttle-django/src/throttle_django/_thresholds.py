@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial, wraps
 
 from django.core.signals import request_finished, request_started
-from django.db import connections
+from django.db import close_old_connections, connections
 
 from throttle_core import Quota
 
@@ -28,6 +28,9 @@ _due: deque[Callable[[], object]] = deque()
 def put_off_if_unsafe(on_threshold: OnThreshold) -> OnThreshold:
     request_started.connect(_note_start)
     request_finished.connect(_report_due)
+    # Django must close its connections after the reports, or one that they open would stay open.
+    if request_finished.disconnect(close_old_connections):
+        request_finished.connect(close_old_connections)
 
     @wraps(on_threshold)
     def report(quota: Quota, percent: int) -> object:
