@@ -35,7 +35,8 @@ settings.configure(
     THROTTLE={"log_refusals": True},
     ACCOUNT_LOGIN_METHODS={"username", "email"},
     ACCOUNT_EMAIL_VERIFICATION="none",
-    ACCOUNT_RATE_LIMITS={"login_failed": None},
+    # allauth also allows 30 logins a minute in each worker, and takes every test for one client.
+    ACCOUNT_RATE_LIMITS={"login_failed": None, "login": None},
     DATABASES={
         "default": {
             "ENGINE": "django.db.backends.sqlite3",
