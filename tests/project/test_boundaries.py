@@ -19,7 +19,8 @@ EXPORTS = {
     """,
     "throttle_core.serving": """
         Keeper LimiterHolder Line Lines OwedReleases PerProcess Verdict Waiter apply_or_undo
-        choose_timeout is_further_check list_verdicts read_signature
+        choose_timeout find_loop is_further_check list_verdicts list_view_rules read_signature
+        require_loop
     """,
     "throttle_core.testing": "FakeClock StoreConformance disabled isolated",
     "throttle_core.views": """

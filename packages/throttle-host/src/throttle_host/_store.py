@@ -11,11 +11,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from throttle_core import Batch, ConfigError, Limiter, MemoryStore, Outcome, StoreError
-from throttle_core.serving import PerProcess, apply_or_undo
+from throttle_core.serving import PerProcess, apply_or_undo, find_loop
 
 from . import _table as table
 from ._names import name_by_maker, name_by_module
-from ._waiting import arun, find_loop, run, sleep
+from ._waiting import arun, run, sleep
 
 if TYPE_CHECKING:  # Elsewhere it is imported late: it loads LMDB, and works only on Linux.
     from ._database import Database

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from throttle_core.serving import find_loop
+
 if TYPE_CHECKING:
     from ._database import Database, Work
 
@@ -40,13 +42,6 @@ async def sleep(seconds: float) -> None:
     # Shielded, or a request that is cancelled would not release its slot.
     with trio.CancelScope(shield=True):
         await trio.sleep(seconds)
-
-
-def find_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
 
 
 def _list_pauses(database: "Database") -> Iterator[float]:

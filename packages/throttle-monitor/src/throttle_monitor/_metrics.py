@@ -6,10 +6,10 @@ There are only counters. A gauge would keep the last value of a worker that has 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from throttle_core import Decision, Limiter, Reason, Rule
-from throttle_core.views import Site
+from throttle_core.serving import list_view_rules
 
 
 class Metric(NamedTuple):
@@ -61,8 +61,7 @@ class MetricsMonitor:
         # Until a request comes the app may be incomplete, and so must not list its routes.
         if not self._has_seen_request and decision.request:
             self._has_seen_request = True
-            for site in list(self._limiter.engine.planner.rule_set.sites):
-                self._start_series(cast(Site, site).rules())
+            self._start_series(list_view_rules(self._limiter))
 
     def _start_series(self, rules: Iterable[Rule]) -> None:
         self._find_counter(DEGRADED, (self._namespace,))(0)

@@ -10,7 +10,7 @@ from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar, cast
 
 from throttle_core import ConfigError, Decision, Limiter
-from throttle_core.serving import PerProcess
+from throttle_core.serving import PerProcess, find_loop
 
 from ._errors import WaitTimeout
 from ._holds import Hold, Renewer
@@ -55,7 +55,12 @@ class Gate:
 
     async def atake(self, key: Key, cost: int | None, timeout: float) -> Hold:  # noqa: ASYNC109
         """The async version of `take`."""
-        call = PacedCall(key, timeout, self._find_own_holds(key), self._limiter.clock, _get_loop())
+        if (loop := find_loop()) is None:
+            raise ConfigError(
+                "a Pacer's async calls need asyncio: on Trio, make the sync call in a thread, with "
+                "trio.to_thread.run_sync"
+            )
+        call = PacedCall(key, timeout, self._find_own_holds(key), self._limiter.clock, loop)
         rules = self._rules.for_call(key, cost)
         with self._wait(call) as lines:
             while True:
@@ -65,7 +70,7 @@ class Gate:
                 decision = await self._limiter.ahit(rules, will_retry=True) if may_attempt else None
                 if decision:
                     return self._hold(key, decision)
-                await call.asleep(lines.plan_sleep(call, decision), call.loop)
+                await call.asleep(lines.plan_sleep(call, decision), loop)
                 self._advance_fake_clock(call)
 
     def pause(self, key: Key, until: float) -> bool:
@@ -206,18 +211,5 @@ class Acquisition:
                 return hold
 
 
-def _get_loop() -> asyncio.AbstractEventLoop:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        raise ConfigError(
-            "a Pacer's async calls need asyncio: on Trio, make the sync call in a thread, with "
-            "trio.to_thread.run_sync"
-        ) from None
-
-
 def _find_caller() -> object:
-    with suppress(RuntimeError):  # No event loop is running.
-        if task := asyncio.current_task():
-            return task
-    return threading.current_thread()
+    return (find_loop() and asyncio.current_task()) or threading.current_thread()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
-from throttle_core import Batch, ConfigError, Outcome, StoreError
-from throttle_core.serving import PerProcess
+from throttle_core import Batch, Outcome, StoreError
+from throttle_core.serving import PerProcess, require_loop
 
 from ._calls import Apply, Call, Clear, Close, Delete, Failure, Get
 from ._settings import read_settings
@@ -145,13 +145,7 @@ class PostgresStore:
         return self._collect(call)
 
     async def _arun(self, call: Call) -> Any:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            raise ConfigError(
-                "the PostgreSQL store's async calls need asyncio, not Trio: serve the app on "
-                "asyncio, as with `hypercorn -k asyncio`"
-            ) from None
+        require_loop("PostgreSQL")
         try:
             self._worker.get().submit(call)
             with suppress(TimeoutError):

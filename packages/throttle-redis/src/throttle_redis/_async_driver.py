@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from throttle_core import Batch, ConfigError
-from throttle_core.serving import OwedReleases, PerProcess
+from throttle_core.serving import OwedReleases, PerProcess, require_loop
 
 from ._async_connection import TICKS_PER_TIMEOUT, AsyncConnection, Tasks, start_task
 from ._dialer import Dialers
@@ -22,16 +22,6 @@ _PAUSE = 0.005
 _DriverAndCloser = tuple["_LoopDriver", AsyncIterator[None]]
 
 
-def running_loop() -> asyncio.AbstractEventLoop:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        raise ConfigError(
-            "the Redis store's async calls need asyncio, not Trio: serve the app on asyncio, as "
-            "with `hypercorn -k asyncio`"
-        ) from None
-
-
 class AsyncDriver:
     """Hands each call to the driver of the running loop."""
 
@@ -40,7 +30,7 @@ class AsyncDriver:
         self._loops = PerProcess(dict[asyncio.AbstractEventLoop, _DriverAndCloser])
 
     async def run(self, steps: Steps[Result], *, in_one_timeout: bool = True) -> Result:
-        driver, _ = self._loops.get().get(running_loop()) or await self._add_loop()
+        driver, _ = self._loops.get().get(require_loop("Redis")) or await self._add_loop()
         return await driver.run(steps, in_one_timeout=in_one_timeout)
 
     def owe(self, batch: Batch, until: float) -> None:
@@ -49,7 +39,7 @@ class AsyncDriver:
 
     async def close(self) -> None:
         """Close this loop's connections. Another loop's are closed when it shuts down."""
-        if found := self._loops.get().get(running_loop()):
+        if found := self._loops.get().get(require_loop("Redis")):
             await found[0].close()
 
     async def _add_loop(self) -> _DriverAndCloser:
@@ -58,7 +48,7 @@ class AsyncDriver:
             if earlier.is_closed():
                 loops.pop(earlier, None)
         closer = driver.close_at_shutdown()
-        loops[running_loop()] = driver, closer
+        loops[asyncio.get_running_loop()] = driver, closer
         await anext(closer)
         return driver, closer
 

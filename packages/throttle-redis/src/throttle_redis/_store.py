@@ -8,10 +8,10 @@ import redis
 import redis.asyncio
 
 from throttle_core import Batch, ConfigError, Outcome, advance
-from throttle_core.serving import apply_or_undo, choose_timeout
+from throttle_core.serving import apply_or_undo, choose_timeout, require_loop
 
 from . import _operations as operations
-from ._async_driver import AsyncDriver, running_loop
+from ._async_driver import AsyncDriver
 from ._settings import DEFAULT_TIMEOUT, is_async, read_client, read_url
 from ._sync_driver import SyncDriver
 
@@ -142,7 +142,7 @@ class RedisStore:
         """Do what `apply` does, without blocking the event loop."""
         if "settle" in map(_get_action, batch.changes):
             # An `asettle` in a `finally` is carried out even though its task is being cancelled.
-            return await apply_or_undo(running_loop(), self._aapply, batch)
+            return await apply_or_undo(require_loop("Redis"), self._aapply, batch)
         return await self._aapply(batch)
 
     async def aget(self, keys: Sequence[str], now: int) -> list[bytes | None]:

@@ -1,6 +1,5 @@
 """This process's one connection to the file, shared by its threads and safe across a fork."""
 
-import asyncio
 import os
 import random
 import sqlite3
@@ -12,23 +11,13 @@ from threading import Lock
 from typing import TypeVar
 from weakref import WeakSet
 
-from throttle_core import ConfigError, StoreError
-from throttle_core.serving import PerProcess
+from throttle_core import StoreError
+from throttle_core.serving import PerProcess, require_loop
 
 from ._file import close_stale, connect, explain, identity, primary_code, set_aside
 
 _Result = TypeVar("_Result")
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
-
-
-def running_loop() -> asyncio.AbstractEventLoop:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        raise ConfigError(
-            "the SQLite store's async calls need asyncio, not Trio: serve the app on asyncio, as "
-            "with `hypercorn -k asyncio`"
-        ) from None
 
 
 class Database:
@@ -78,9 +67,9 @@ class Database:
             time.sleep(random.uniform(0.0001, 0.002))
 
     async def arun(self, work: Callable[[sqlite3.Connection], _Result]) -> _Result:
-        return await running_loop().run_in_executor(
-            self._thread.get(), self.run, work, time.monotonic()
-        )
+        loop, thread = require_loop("SQLite"), self._thread.get()
+        result: _Result = await loop.run_in_executor(thread, self.run, work, time.monotonic())
+        return result
 
     def close(self) -> None:
         self._notice_a_fork()
@@ -88,7 +77,7 @@ class Database:
             self._disconnect()
 
     async def aclose(self) -> None:
-        await running_loop().run_in_executor(self._thread.get(), self.close)
+        await require_loop("SQLite").run_in_executor(self._thread.get(), self.close)
 
     def _connected(self) -> sqlite3.Connection:
         if self._is_spoilt:

@@ -7,9 +7,9 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from throttle_core import Batch, ConfigError, Outcome, advance
-from throttle_core.serving import apply_or_undo, choose_timeout
+from throttle_core.serving import apply_or_undo, choose_timeout, require_loop
 
-from ._database import Database, running_loop
+from ._database import Database
 
 DEFAULT_TIMEOUT = 5.0
 # A caller whose clock is behind must not shorten a life, or one ahead would find the row expired.
@@ -70,7 +70,7 @@ class SQLiteStore:
 
     async def aapply(self, batch: Batch) -> Outcome:
         """The async version of `apply`."""
-        return await apply_or_undo(running_loop(), self._aapply, batch)
+        return await apply_or_undo(require_loop("SQLite"), self._aapply, batch)
 
     async def aget(self, keys: Sequence[str], now: int) -> list[bytes | None]:
         """The async version of `get`."""

@@ -9,9 +9,10 @@ from .._base.lines import Line, Lines, Waiter
 from .._base.processes import PerProcess
 from .._base.rates import choose_timeout
 from .._wrapping import LimiterHolder
-from ._keeper import Keeper, apply_or_undo
+from ._keeper import Keeper
+from ._loops import apply_or_undo, find_loop, require_loop
+from ._monitoring import Verdict, is_further_check, list_verdicts, list_view_rules
 from ._owed import OwedReleases
-from ._verdicts import Verdict, is_further_check, list_verdicts
 
 __all__ = [
     "Keeper",
@@ -24,7 +25,10 @@ __all__ = [
     "Waiter",
     "apply_or_undo",
     "choose_timeout",
+    "find_loop",
     "is_further_check",
     "list_verdicts",
+    "list_view_rules",
     "read_signature",
+    "require_loop",
 ]

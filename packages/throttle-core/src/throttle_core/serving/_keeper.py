@@ -1,21 +1,20 @@
 """Keeping slots safe: leases are renewed by a timer, and a cancelled task loses no release."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakMethod
 
 from .._checking.decision import Decision, check_decision
-from .._counting.advance import Outcome
-from .._counting.batch import Batch
 from .._limiter import Limiter
+from ._loops import start_task, wait_for_task
 
 _RENEWALS_PER_LEASE = 3
 _LONGEST_WAIT_FOR_A_VIEW = 0.25
 
 
 class Keeper:
-    """Renews a request's slots while the request runs, until you call `release` or `close`.
+    """Renews a request's slots while the request runs, until you call `release` or `stop`.
 
     That includes the slots of calls that join the request later. No timer starts until there is a
     slot to renew.
@@ -59,14 +58,8 @@ class Keeper:
         if not self._timers:
             self._wake()
 
-    def close(self) -> None:
-        """Stop renewing, and release the slots."""
-        self.stop()
-        if self._decision.lease is not None:
-            self._limiter.release(self._decision)
-
     async def release(self, after: Callable[[], Awaitable[object]] | None = None) -> None:
-        """The async version of `close`. It goes on even if the caller is cancelled.
+        """Stop renewing, and release the slots. This goes on even if the caller is cancelled.
 
         Args:
             after: Waits for a view that may still be running, such as on a thread. The slots are
@@ -137,57 +130,3 @@ class Keeper:
             self._limiter.renew(self._decision)
         elif self._renewal is None or self._renewal.done():
             self._renewal = start_task(self._loop, self._limiter.arenew(self._decision))
-
-
-async def apply_or_undo(
-    loop: Any, apply: Callable[[Batch], Coroutine[Any, Any, Outcome]], batch: Batch
-) -> Outcome:
-    """Call `apply(batch)` so that a cancellation loses nothing. A store's `aapply` can use this.
-
-    A batch that takes slots runs to its end, and is undone if its caller was cancelled meanwhile:
-    that caller would never release them. A batch that settles or releases runs to its end too.
-
-    Args:
-        loop: The running asyncio loop.
-        apply: The store's own way to apply a batch.
-        batch: What `aapply` was given.
-    """
-    if not any(each.kind == "spend-places" or each.action == "settle" for each in batch.changes):
-        return await apply(batch)
-    call = start_task(loop, apply(batch))
-
-    async def undo() -> None:
-        with suppress(Exception):
-            if (refund := (await call).undo()).keys:
-                await apply(refund)
-
-    try:
-        await wait_for_task(loop, call)
-    except BaseException:
-        if not loop.is_closed():
-            start_task(loop, undo())
-        raise
-    outcome: Outcome = call.result()
-    return outcome
-
-
-def start_task(loop: Any, work: Coroutine[Any, Any, object]) -> Any:
-    """A loop holds a task only weakly, so a timer that is never due holds it until it is done."""
-    task = loop.create_task(work)
-    anchor = loop.call_later(86_400, task.done)
-    task.add_done_callback(lambda _: anchor.cancel())
-    return task
-
-
-async def wait_for_task(loop: Any, task: Any, at_most: float | None = None) -> None:
-    """To cancel this wait leaves the task running."""
-    ended = loop.create_future()
-
-    def end(*_: object) -> None:
-        if not ended.done():
-            ended.set_result(None)
-
-    task.add_done_callback(end)
-    if at_most:
-        loop.call_later(at_most, end)
-    await ended

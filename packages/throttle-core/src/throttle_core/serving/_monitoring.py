@@ -1,11 +1,13 @@
-"""What a monitor reads of every decision. `Decision.quotas` would cost more than the decision."""
+"""What a monitor reads. `Decision.quotas` would cost more than the decision does."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._checking.decision import Decision
 from .._counting.ban import Ban
 from .._counting.counter import Counter
 from .._http.request import DECISION_KEY
+from .._limiter import Limiter
+from .._rules.rule import Rule
 
 
 class Verdict(NamedTuple):
@@ -43,3 +45,12 @@ def is_further_check(decision: Decision) -> bool:
     # A call with no rules holds only the notes of such an attempt.
     others = (call for call in root._list_calls() if call is not decision and call._rules)
     return any(each._parts and each._allowed and each._store is decision._store for each in others)
+
+
+def list_view_rules(limiter: Limiter) -> list[Rule]:
+    """Return the rules on the views of every app that uses this limiter.
+
+    Call this only once a request has come. Until then an app may not have all of its routes.
+    """
+    sites: list[Any] = list(limiter.engine.planner.rule_set.sites)
+    return [rule for site in sites for rule in site.rules()]
