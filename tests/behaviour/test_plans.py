@@ -68,6 +68,11 @@ def test_exactly_the_plan_and_its_overage_are_admitted(make_site, overage, allow
     assert read_figures(site.call("peek", "plan", "acme")) == (total, 10, allowed, total, 0)
 
 
+def test_a_percentage_of_a_huge_plan_stops_at_the_largest_limit(make_site):
+    site = make_site(rules=make_plan(lambda org: 10**11, overage="5000%"))
+    assert site.limiter.peek("plan", "acme").quotas[0].limit == 10**12
+
+
 def test_a_settlement_that_overdraws_is_all_overage(make_site):
     site = make_site(rules=make_plan(overage=2))
     site.call("settle", site.call("hit", "plan", "acme"), 17)

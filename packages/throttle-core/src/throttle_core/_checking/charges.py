@@ -20,13 +20,13 @@ from .._http.request import Request
 from .._rules.arguments import (
     algorithm_option,
     check_anchor,
-    check_rates,
+    count_overage,
     find_cycle,
+    parse_overage,
     timezone_option,
 )
-from .._rules.billing import check_billable, count_overage
 from .._rules.keys import FromKey
-from .._rules.rule import Rule, is_billed
+from .._rules.rule import Rule, check_rates
 
 _NAMESPACE = re.compile(r"[!-z|~]{1,64}")
 _LONGEST_RULE_NAME = 100
@@ -193,8 +193,10 @@ class Charges:
             cycle = self._find_cycle(rule, anchor or _ask(rule, "anchor", identity, request))
         rates, overage = override or rates, 0
         if rule.overage is not None:
-            given = _ask(rule, "overage", identity, request)
-            overage = count_overage(f"rule {rule.name!r}: overage", given, rates[0].limit)
+            if (allowed := rule.parsed.overage) is None:
+                given = _ask(rule, "overage", identity, request)
+                allowed = parse_overage(f"rule {rule.name!r}: overage", given)
+            overage = count_overage(allowed, rates[0].limit)
         return self.compile(rule, rates, cost, cycle, overage)
 
     def compile(
@@ -214,10 +216,7 @@ class Charges:
 
     def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
         """Raise `ConfigError` unless these rates, or the rule's own, suit its algorithm."""
-        algorithm = self.find_algorithm(rule)
-        check_rates(rule.name, algorithm, rule.burst, rates or rule.parsed.rates or ())
-        if is_billed(rule):
-            check_billable(rule.name, algorithm, rates)
+        check_rates(rule, self.find_algorithm(rule), rates or rule.parsed.rates or ())
 
     def compute_rates(
         self, rule: Rule, identity: str, request: Request | None

@@ -2,14 +2,14 @@
 
 import difflib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, tzinfo
+from fractions import Fraction
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from .._base import checks
-from .._base.checks import choice, is_int, not_awaitable
-from .._base.errors import ConfigError, bad_option
+from .._base.checks import callback, choice, is_int, not_awaitable, several
+from .._base.errors import bad_option
 from .._base.rates import MAX_LIMIT, Duration, Rate, bare_number, parse_duration, parse_rates
 from .._counting.advance import ALGORITHMS
 from .._counting.fixed_window import Cycle
@@ -21,6 +21,8 @@ Limit = int | str | Sequence[str] | Callable[[Request], int | str | Sequence[str
 Path = str | re.Pattern[str]
 Anchor = date | Callable[[Request], date | None] | FromKey
 Bans = Duration | Sequence[Duration]
+Overage = int | str | FromKey
+Thresholds = str | Iterable[str]
 Message = str | Callable[[Any], str]
 """Text, or a function of the `Decision`."""
 
@@ -34,7 +36,7 @@ def parse_fixed_rates(
     if isinstance(limit, FromKey):
         return None
     if callable(limit):
-        checks.callback("limit", limit, "request")
+        callback("limit", limit, "request")
         return None
     rates = parse_rates(limit, period, unit=unit)
     if period is not None and bare_number(limit) is None:
@@ -43,7 +45,7 @@ def parse_fixed_rates(
 
 
 def parse_patterns(path: object) -> list[PathPattern]:
-    patterns = [parse_path("path", each) for each in checks.several(path)]
+    patterns = [parse_path("path", each) for each in several(path)]
     if path is not None and not patterns:
         raise bad_option("path", path, "name a path, or leave it out to match all")
     by_text = {pattern.text: pattern for pattern in patterns}
@@ -51,7 +53,7 @@ def parse_patterns(path: object) -> list[PathPattern]:
 
 
 def parse_methods(methods: object) -> tuple[str, ...]:
-    names = " ".join(map(str, checks.several(methods))).upper().replace(",", " ").split()
+    names = " ".join(map(str, several(methods))).upper().replace(",", " ").split()
     sound = names and all(map(_METHOD.fullmatch, names)) and NO_METHOD.isdisjoint(names)
     if methods is not None and not sound:
         raise bad_option(
@@ -73,8 +75,8 @@ def check_cost_option(
     cost: int | Callable[[Request], int], rates: Sequence[Rate] | None, burst: int | None
 ) -> int | Callable[[Request], int]:
     if callable(cost):
-        return checks.callback("cost", cost, "request")
-    if not checks.is_int(cost) or cost < 0:
+        return callback("cost", cost, "request")
+    if not is_int(cost) or cost < 0:
         raise bad_option("cost", cost, "use a whole number, 0 or more, or a function")
     if burst and cost > burst:
         raise bad_option("cost", cost, f"no request could pass; use at most the burst, {burst}")
@@ -92,15 +94,9 @@ def parse_bans(ban: object) -> tuple[int, ...]:
     return tuple(parse_duration("ban", each) for each in ban)
 
 
-def check_anchor_option(anchor: Anchor | None) -> Anchor | None:
-    if callable(anchor):
-        return checks.callback("anchor", anchor, "request")
-    return anchor if isinstance(anchor, FromKey | None) else check_anchor("anchor", anchor)
-
-
 def check_message(message: Message | None) -> Message | None:
     if callable(message):
-        return checks.callback("message", message, "decision")
+        return callback("message", message, "decision")
     if message is not None and not (isinstance(message, str) and message.strip()):
         fix = "use text, or a function of the decision that returns text, such as a translation"
         raise bad_option("message", message, fix)
@@ -117,7 +113,7 @@ def algorithm_option(given: object) -> str:
     return _OTHER_NAMES.get(name, name)
 
 
-def rules_algorithm(
+def choose_algorithm(
     given: object, burst: object, max_delay: object, timezone: object, anchor: object
 ) -> str | None:
     """The one that a rule names or implies. None leaves it to the limiter."""
@@ -136,7 +132,7 @@ def rules_algorithm(
     return name
 
 
-def burst_option(burst: object) -> int | None:
+def check_burst(burst: object) -> int | None:
     if burst is None or (is_int(burst) and 1 <= burst <= MAX_LIMIT):
         return burst
     raise bad_option("burst", burst, "use a whole number from 1 to 10^12")
@@ -163,6 +159,12 @@ def timezone_option(given: object) -> tzinfo:
     raise bad_option("timezone", given, f"there is no such zone; {fix}")
 
 
+def check_anchor_option(anchor: Anchor | None) -> Anchor | None:
+    if callable(anchor):
+        return callback("anchor", anchor, "request")
+    return anchor if isinstance(anchor, FromKey | None) else check_anchor("anchor", anchor)
+
+
 def check_anchor(source: str, anchor: object) -> date:
     if not isinstance(anchor, date) or not date.min.year < anchor.year < date.max.year:
         not_awaitable(source, anchor)
@@ -184,20 +186,6 @@ def find_cycle(anchor: date | None, rules_zone: tzinfo | None, limiters_zone: tz
     return Cycle(zone, anchor.replace(microsecond=whole_milliseconds, tzinfo=None, fold=0))
 
 
-def check_rates(rule: str, algorithm: str | None, burst: int | None, rates: Sequence[Rate]) -> None:
-    rates = [rate for rate in rates if rate.period]
-    if burst and len(rates) > 1:
-        raise ConfigError(
-            f"rule {rule!r}: burst= needs a single rate; give each rate a rule of its own"
-        )
-    if algorithm == "calendar" and any(rate.limit and not rate.unit for rate in rates):
-        raise ConfigError(
-            f"rule {rule!r}: the calendar counts by one minute, hour, day, week, month or year, "
-            'written as a word, like "1000/month" or period="month"; for other periods use '
-            'algorithm="fixed-window"'
-        )
-
-
 def check_options_fit(rates: Sequence[Rate], lease: object, **of_a_rate: object) -> None:
     """An option with no rate of its kind would do nothing."""
     if lease is not None and all(rate.period for rate in rates):
@@ -209,3 +197,43 @@ def check_options_fit(rates: Sequence[Rate], lease: object, **of_a_rate: object)
     for option, value in of_a_rate.items():
         if value is not None and not any(rate.period for rate in rates):
             raise bad_option(option, value, 'it is for a rate like "5/second": add one, or drop it')
+
+
+_PERCENTAGE = re.compile(r"\s*([0-9]{1,6}(?:\.[0-9]{1,6})?)\s*%\s*")
+_HIGHEST_THRESHOLD = 10_000
+_MOST_THRESHOLDS = 20
+
+
+def parse_overage(source: str, overage: object) -> int | Fraction:
+    """A number of units as an int, or a percentage as a `Fraction`."""
+    if (percent := _read_percentage(overage)) is not None:
+        return percent
+    units = 0 if overage is None else bare_number(overage)
+    if units is None or not 0 <= units <= MAX_LIMIT:
+        not_awaitable(source, overage)
+        fix = 'use 0 to 10^12 units, a percentage like "20%", or a from_key() that returns either'
+        raise bad_option(source, overage, fix)
+    return units
+
+
+def count_overage(overage: int | Fraction, included: int) -> int:
+    """The units that may be used beyond `included`."""
+    units = overage if isinstance(overage, int) else included * overage // 100
+    return min(units, MAX_LIMIT - included)
+
+
+def parse_thresholds(notify_at: object) -> tuple[int, ...]:
+    """The percentages, in rising order."""
+    given = notify_at.split(",") if isinstance(notify_at, str) else several(notify_at)
+    shares = {_read_percentage(each) or 0 for each in given if str(each).strip()}
+    if any(share % 1 or not 1 <= share <= _HIGHEST_THRESHOLD for share in shares):
+        fix = f'use whole percentages from 1% to {_HIGHEST_THRESHOLD:,}%, like ["80%", "100%"]'
+        raise bad_option("notify_at", notify_at, fix)
+    if len(shares) > _MOST_THRESHOLDS:
+        raise bad_option("notify_at", notify_at, f"use at most {_MOST_THRESHOLDS} percentages")
+    return tuple(sorted(map(int, shares)))
+
+
+def _read_percentage(text: object) -> Fraction | None:
+    match = _PERCENTAGE.fullmatch(text) if isinstance(text, str) else None
+    return Fraction(match[1]) if match else None

@@ -1,39 +1,20 @@
 """A rule: a limit, and the requests that it applies to."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, tzinfo
+from fractions import Fraction
 from typing import Any, NamedTuple, Never
 
 from .._base import checks
 from .._base.checks import StoreErrorPolicy
-from .._base.errors import bad_option
+from .._base.errors import ConfigError, bad_option
 from .._base.rates import Duration, Rate, find_unit, parse_duration
 from .._http.identity import Key
 from .._http.request import Request
-from .arguments import (
-    Anchor,
-    Bans,
-    Limit,
-    Message,
-    Path,
-    burst_option,
-    check_anchor,
-    check_anchor_option,
-    check_cost_option,
-    check_message,
-    check_options_fit,
-    check_rates,
-    choose_name,
-    parse_bans,
-    parse_fixed_rates,
-    parse_methods,
-    parse_patterns,
-    rules_algorithm,
-    timezone_option,
-)
-from .billing import Overage, Thresholds, check_billable, check_overage_option, parse_thresholds
+from . import arguments
+from .arguments import Anchor, Bans, Limit, Message, Overage, Path, Thresholds
 from .keys import FromKey, KeyFunction, Param, everyone, is_computed, key_option
 from .paths import PathPattern
 from .router import Target, target
@@ -51,6 +32,8 @@ class ParsedRule(NamedTuple):
     bans: tuple[int, ...]
     lease: int
     max_delay: int
+    overage: int | Fraction | None
+    """Units, or a percentage. None if a `from_key` computes it."""
     thresholds: tuple[int, ...]
     patterns: list[PathPattern]
     targets: list[Target]
@@ -157,21 +140,22 @@ class Rule:
         """
         if unknown:
             checks.no_unknown_options(unknown, _ARGUMENTS)
-        self.algorithm = rules_algorithm(algorithm, burst, max_delay, timezone, anchor)
+        self.algorithm = arguments.choose_algorithm(algorithm, burst, max_delay, timezone, anchor)
         is_a_plan = isinstance(limit, FromKey) and self.algorithm == "calendar"
         length = "month" if period is None and is_a_plan else period
         period_ms = None if length is None else parse_duration("period", length)
-        rates = parse_fixed_rates(limit, period, period_ms, unit := find_unit(length))
-        bans = parse_bans(ban)
+        unit = find_unit(length)
+        rates = arguments.parse_fixed_rates(limit, period, period_ms, unit)
+        bans = arguments.parse_bans(ban)
         self.limit = limit
         self.period = period_ms / 1000 if period_ms and period is not None else None
         self.rates = tuple((rate.limit, rate.period / 1000) for rate in rates or ()) or None
         seconds = tuple(length / 1000 for length in bans)
         self.ban = seconds[0] if len(bans) == 1 else seconds or None
 
-        patterns = parse_patterns(path)
+        patterns = arguments.parse_patterns(path)
         self.path = tuple(pattern.given for pattern in patterns)
-        self.methods = parse_methods(methods)
+        self.methods = arguments.parse_methods(methods)
         if self.methods and patterns and all(pattern.method for pattern in patterns):
             raise bad_option("methods", methods, "leave it out: each path names its own method")
         targets = [target(self.methods, each) for each in patterns] or [target(self.methods, None)]
@@ -181,27 +165,29 @@ class Rule:
             names = [placeholder.name for placeholder in pattern.placeholders]
             if isinstance(key, Param) and key.name not in names:
                 raise key.missing_from(names)
-        self.name = choose_name(name, self.methods, [pattern.text for pattern in patterns])
+        self.name = arguments.choose_name(
+            name, self.methods, [pattern.text for pattern in patterns]
+        )
 
-        self.burst = burst_option(burst)
-        self.timezone = None if timezone is None else timezone_option(timezone)
-        self.anchor = check_anchor_option(anchor)
-        self.overage = check_overage_option(overage)
-        thresholds = parse_thresholds(notify_at)
+        self.burst = arguments.check_burst(burst)
+        self.timezone = None if timezone is None else arguments.timezone_option(timezone)
+        self.anchor = arguments.check_anchor_option(anchor)
+        self.overage = overage
+        is_fixed = not isinstance(overage, FromKey)
+        fixed_overage = arguments.parse_overage("overage", overage) if is_fixed else None
+        thresholds = arguments.parse_thresholds(notify_at)
         self.notify_at = tuple(f"{percent}%" for percent in thresholds)
-        if is_billed(self):
-            check_billable(self.name, self.algorithm, rates or ())
-        check_rates(self.name, self.algorithm, self.burst, rates or ())
+        check_rates(self, self.algorithm, rates or ())
         lease_ms = 0 if lease is None else parse_duration("lease", lease)
         delay_ms = 0 if max_delay is None else parse_duration("max_delay", max_delay)
         self.lease, self.max_delay = lease_ms / 1000 or None, delay_ms / 1000 or None
         if rates:
-            check_options_fit(rates, lease, burst=burst, anchor=anchor)
+            arguments.check_options_fit(rates, lease, burst=burst, anchor=anchor)
 
-        self.cost = check_cost_option(cost, rates, self.burst)
+        self.cost = arguments.check_cost_option(cost, rates, self.burst)
         self.count_if = checks.optional_callback("count_if", count_if, "status")
         self.dry_run = checks.flag("dry_run", dry_run)
-        self.message = check_message(message)
+        self.message = arguments.check_message(message)
         self.show_key = checks.flag("show_key", show_key)
         self.on_store_error = checks.check_store_error_policy(on_store_error)
         refuse_shared_ban(self, key)
@@ -212,6 +198,7 @@ class Rule:
             bans,
             lease_ms or _DEFAULT_LEASE,
             delay_ms,
+            fixed_overage,
             thresholds,
             patterns,
             targets,
@@ -235,20 +222,19 @@ class Rule:
         Examples:
             `limiter.hit([per_user.on(user.id), per_team.on(team.id, cost=5)])`
         """
-        return KeyedRule(
-            self, key, cost, None if anchor is None else check_anchor("anchor", anchor)
-        )
+        anchor = None if anchor is None else arguments.check_anchor("anchor", anchor)
+        return KeyedRule(self, key, cost, anchor)
 
     def replace(self, **changes: Any) -> "Rule":
         """Return a copy of the rule with these arguments changed."""
-        arguments = {name: getattr(self, name) for name in _ARGUMENTS}
-        arguments.update(
+        given = {name: getattr(self, name) for name in _ARGUMENTS}
+        given.update(
             period=self.period and (self.parsed.unit or self.period),
             path=self.path or None,
             methods=self.methods or None,
             name=self.name if self.parsed.named else None,
         )
-        return Rule(**{**arguments, **changes})
+        return Rule(**{**given, **changes})
 
     def __setattr__(self, name: str, value: object) -> None:
         # A limiter does its work on a rule at set-up, and would see only half of a later change.
@@ -286,8 +272,31 @@ def has_computed_charge(rule: Rule) -> bool:
     return any(map(is_computed, (rule.limit, rule.cost, rule.anchor, rule.overage)))
 
 
-def is_billed(rule: Rule) -> bool:
-    return rule.overage is not None or bool(rule.notify_at)
+def check_rates(rule: Rule, algorithm: str | None, rates: Sequence[Rate]) -> None:
+    """Raise `ConfigError` unless the rule can count these rates with this algorithm."""
+    if rule.burst and len([rate for rate in rates if rate.period]) > 1:
+        raise ConfigError(
+            f"rule {rule.name!r}: burst= needs a single rate; give each rate a rule of its own"
+        )
+    if algorithm == "calendar" and any(r.period and r.limit and not r.unit for r in rates):
+        raise ConfigError(
+            f"rule {rule.name!r}: the calendar counts by one minute, hour, day, week, month or "
+            'year, written as a word, like "1000/month" or period="month"; for other periods use '
+            'algorithm="fixed-window"'
+        )
+    if rule.overage is not None or rule.notify_at:
+        _check_billable(rule.name, algorithm, rates)
+
+
+def _check_billable(rule: str, algorithm: str | None, rates: Sequence[Rate]) -> None:
+    """A bill is for one plan over one period of the calendar."""
+    needs = f"rule {rule!r}: overage= and notify_at= need"
+    if algorithm != "calendar":
+        raise ConfigError(f'{needs} a calendar rule: give it algorithm="calendar" or an anchor=')
+    if len(rates) > 1 or not all(rate.unit or (rate.period and not rate.limit) for rate in rates):
+        raise ConfigError(
+            f'{needs} a single rate like "1000/month": put any other in a rule of its own'
+        )
 
 
 def refuse_shared_ban(rule: Rule, key: KeyFunction | None) -> None:

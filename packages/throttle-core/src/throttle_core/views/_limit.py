@@ -16,8 +16,7 @@ from .._base.errors import ConfigError, brief
 from .._base.rates import Duration, bare_number
 from .._checking.plan import can_replace
 from .._http.request import Request
-from .._rules.arguments import Anchor, Bans, Limit, Message
-from .._rules.billing import Overage, Thresholds
+from .._rules.arguments import Anchor, Bans, Limit, Message, Overage, Thresholds
 from .._rules.keys import FromKey, KeyFunction, KeyWithFallback, everyone, key_option
 from .._rules.rule import Rule
 
