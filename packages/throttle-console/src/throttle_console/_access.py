@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from throttle_core import ConfigError, Limiter, Request, Response, Rule
+from throttle_core import Action, ConfigError, Limiter, Request, Response, Rule
 
 from ._http import respond
-
-_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def read_operator(answer: object) -> str:
             f"authorize= returned a {type(answer).__name__}: return the operator's name as text, "
             "which the console records with each action, or None to refuse"
         )
-    return " ".join(str(answer or "").split())[:_LONGEST_NAME]
+    return " ".join(str(answer or "").split())[: Action.LONGEST_BY]
 
 
 def charge_stranger(limiter: Limiter, request: Request) -> Response | None:

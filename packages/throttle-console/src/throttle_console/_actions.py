@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from throttle_core import ConfigError, Limiter, Request, Rule, StoreError
+from throttle_core import Action, ConfigError, Limiter, Request, Rule, StoreError
 
 from ._clients import Client, Key, overlap
 from ._http import Call
 from ._usage import Usage
 
-LONGEST_NOTE = 200
 _FOLLOW = "Every worker follows within a second."
 
 
@@ -102,6 +101,6 @@ def _read_terms(call: Call) -> _Terms:
         Rule(1, period=duration)
     except ConfigError:
         raise BadEntry("duration", "Write a duration like 15 minutes, 1 hour or 3 days.") from None
-    if len(note) > LONGEST_NOTE:
-        raise BadEntry("note", f"Use at most {LONGEST_NOTE} characters. This has {len(note):,}.")
+    if len(note) > (longest := Action.LONGEST_NOTE):
+        raise BadEntry("note", f"Use at most {longest} characters. This has {len(note):,}.")
     return {"duration": duration, "by": call.operator, "note": note}

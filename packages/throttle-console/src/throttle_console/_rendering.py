@@ -9,10 +9,9 @@ from math import ceil
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from throttle_core import Response
+from throttle_core import Action, Response
 from throttle_tools import describe_rate
 
-from ._actions import LONGEST_NOTE
 from ._clients import name_client
 from ._http import build_url, respond
 
@@ -59,7 +58,7 @@ def _build_environment() -> Environment:
         file_url=_build_file_url,
         rate=describe_rate,
         name_client=name_client,
-        longest_note=LONGEST_NOTE,
+        longest_note=Action.LONGEST_NOTE,
     )
     environment.filters.update(
         first=lambda items: next(iter(items), None),  # Jinja's own is an error if there is none.

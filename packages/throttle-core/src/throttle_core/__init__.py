@@ -2,8 +2,7 @@
 
 from ._base.errors import ConfigError, StoreError
 from ._checking.decision import Decision
-from ._controls.document import Control
-from ._controls.history import Action
+from ._controls.document import Action, Control
 from ._counting.advance import Outcome, advance
 from ._counting.batch import Batch, Change
 from ._http.addresses import PRIVATE_NETWORKS

@@ -1,13 +1,13 @@
 """`limiter.controls`: the calls that add, list and remove controls, and their history."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ._base.checks import choice, several
 from ._base.errors import ConfigError, StoreError, bad_option, log
 from ._base.rates import Duration, bare_number, parse_duration, parse_rates
 from ._checking.engine import Engine
-from ._controls.document import Control
-from ._controls.history import Action, History
+from ._controls.document import Action, Control, add_to_history, read_history, rewrite
 from ._controls.replica import ControlsReplica, name_of
 from ._http.addresses import NO_ADDRESS, network_text, parse_network
 from ._http.identity import NAMED_PEER, Key, identity_of_key, is_custom, is_empty, show_identity
@@ -19,7 +19,7 @@ from ._stores.protocol import Steps, arun, run
 
 Address = str | IpObject | None
 _Rates = str | int | Sequence[str]
-_LONGEST_SHOWN_KEY, _LONGEST_NAME, _LONGEST_NOTE = 200, 100, 200
+_LONGEST_SHOWN_KEY = 200
 _Controls = list[Control]
 _Actions = list[Action]
 _Target = dict[str, str]
@@ -38,7 +38,7 @@ class Controls:
     def __init__(self, engine: Engine, to_milliseconds: Callable[[float | None], int]) -> None:
         self._engine = engine
         self._to_milliseconds = to_milliseconds
-        self._history = History(engine.direct_store, engine.keys.of_controls + ":history")
+        self._history_key = engine.keys.of_controls + ":history"
 
     def block(
         self,
@@ -145,11 +145,11 @@ class Controls:
 
     def history(self, *, now: float | None = None) -> _Actions:
         """Return the last 200 actions of operators, the latest first. Any limiter has a history."""
-        return run(self._history.read(self._to_milliseconds(now)))
+        return run(self._read_history(now))
 
     async def ahistory(self, *, now: float | None = None) -> _Actions:
         """The async version of `history`."""
-        return await arun(self._history.read(self._to_milliseconds(now)))
+        return await arun(self._read_history(now))
 
     def record(
         self,
@@ -207,7 +207,8 @@ class Controls:
         self._engine.planner.check(rule, parse_rates(limit, period, unit=unit))
         if (units := bare_number(limit)) is not None:
             limit = f"{units}/{unit}" if unit else f"{units}/{period}ms"
-        return self._counted(rule, key) | {"limit": " ".join("; ".join(_lines(limit)).split())}
+        lines = [line for text in several(limit) for line in text.splitlines() if line.strip()]
+        return self._counted(rule, key) | {"limit": " ".join("; ".join(lines).split())}
 
     def _find_rule(self, named: str | Rule, verb: str) -> Rule:
         rule, *others = self._engine.planner.rule_set.find(named)
@@ -261,7 +262,7 @@ class Controls:
         """The change is in force by now, so a failure here must not say that it is not."""
         try:
             if action.by or action.note:
-                yield from self._history.add(action, at)
+                yield from self._add_to_history(action, at)
         except StoreError as error:
             log.warning("The controls have changed, but the history may not show it: %s", error)
 
@@ -271,14 +272,22 @@ class Controls:
         kind, at = choice("kind", kind, ("reset", "unban")), self._to_milliseconds(now)
         target = Control(kind, 0, created=None, **self._counted(self._find_rule(rule, kind), key))
         action = _build_action(kind, target, _sign(by, note), at)
-        yield from self._history.add(action, at)
+        yield from self._add_to_history(action, at)
         return action
+
+    def _read_history(self, now: float | None) -> Steps[_Actions]:
+        at = self._to_milliseconds(now)
+        return read_history((yield from self._engine.direct_store.get(self._history_key, at)))
+
+    def _add_to_history(self, action: Action, at: int) -> Steps[bytes]:
+        add = partial(add_to_history, action, at)
+        return rewrite(self._engine.direct_store, self._history_key, add, at)
 
 
 def _sign(by: str, note: str) -> dict[str, str]:
     """Each becomes one line that any page can encode."""
     signature = {}
-    for name, text, longest in ("by", by, _LONGEST_NAME), ("note", note, _LONGEST_NOTE):
+    for name, text, longest in ("by", by, Action.LONGEST_BY), ("note", note, Action.LONGEST_NOTE):
         if not isinstance(text, str):
             raise bad_option(name, text, "use text")
         signature[name] = " ".join(text.encode(errors="replace").decode().split())
@@ -316,7 +325,3 @@ def _network(address: object) -> str:
     text = str(address).strip()
     forms = 'an address or a CIDR, like "203.0.113.0/24"; name any other client as a key'
     return network_text(*parse_network("address", text, forms))
-
-
-def _lines(limit: _Rates) -> list[str]:
-    return [line for text in several(limit) for line in text.splitlines() if line.strip()]

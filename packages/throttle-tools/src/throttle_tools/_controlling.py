@@ -33,13 +33,12 @@ _KEY = click.option(
     multiple=True,
     help="The client's key. If the key is a tuple, repeat the option for each part.",
 )
-_LONGEST_NAME, _LONGEST_NOTE = 100, 200
 
 
 def _check_note(context: click.Context, option: click.Parameter, note: str) -> str:
     """Here, since a reset is made before it is recorded."""
-    if len(" ".join(note.split())) > _LONGEST_NOTE:
-        raise click.BadParameter(f"use at most {_LONGEST_NOTE} characters")
+    if len(" ".join(note.split())) > Action.LONGEST_NOTE:
+        raise click.BadParameter(f"use at most {Action.LONGEST_NOTE} characters")
     return note
 
 
@@ -177,7 +176,7 @@ def _find_user() -> str:
         name = os.environ.get("SUDO_USER", "").strip() or getpass.getuser()
     except (KeyError, OSError):  # A container may run as a user that has no name.
         name = ""
-    return name.strip()[:_LONGEST_NAME] or "unknown"
+    return name.strip()[: Action.LONGEST_BY] or "unknown"
 
 
 def record_reset(limiter: Limiter, rule: Rule, client: Client, note: str) -> None:
