@@ -18,9 +18,9 @@ EXPORTS = {
         StoreError advance bearer everyone from_key header hookimpl make_limiter param wrap
     """,
     "throttle_core.serving": """
-        Keeper LimiterHolder Line Lines OwedReleases PerProcess Verdict Waiter apply_or_undo
-        choose_timeout find_loop is_further_check list_verdicts list_view_rules read_signature
-        require_loop
+        OPTION_VARIABLES Keeper LimiterHolder Line Lines OwedReleases PerProcess Verdict Waiter
+        apply_or_undo choose_timeout find_loop is_further_check list_verdicts list_view_rules
+        read_signature require_loop
     """,
     "throttle_core.testing": "FakeClock StoreConformance disabled isolated",
     "throttle_core.views": """

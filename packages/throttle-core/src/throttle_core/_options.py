@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import tzinfo
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict, cast
 
 from ._base.checks import StoreErrorPolicy, no_unknown_options
 from ._base.errors import SecretUrl
@@ -102,36 +102,25 @@ class LimiterOptions(TypedDict, total=False):
     monitor: str | Iterable[str] | None
 
 
+_DEFAULTS: LimiterOptions = {
+    "timezone": "UTC",
+    "ipv6_prefix": 64,
+    "namespace": "throttle",
+    "headers": "ratelimit",
+    "clock": read_system_clock,
+    "enabled": True,
+    "controls": False,
+    "log_refusals": False,
+}
+"""Every other option's default is None."""
+
+
 def with_defaults(given: LimiterOptions) -> LimiterOptions:
-    options: LimiterOptions = {
-        "limit": None,
-        "period": None,
-        "algorithm": None,
-        "timezone": "UTC",
-        "key": None,
-        "rules": None,
-        "safelist": None,
-        "blocklist": None,
-        "trusted_proxies": None,
-        "forwarded_header": None,
-        "ipv6_prefix": 64,
-        "store": None,
-        "namespace": "throttle",
-        "on_store_error": None,
-        "headers": "ratelimit",
-        "response": None,
-        "on_decision": None,
-        "on_threshold": None,
-        "clock": read_system_clock,
-        "enabled": True,
-        "controls": False,
-        "log_refusals": False,
-        "monitor": None,
-    }
+    options: dict[str, Any] = {name: _DEFAULTS.get(name) for name in LimiterOptions.__annotations__}
     no_unknown_options(given, options)
     for name, value in given.items():
         # A generator can be read only once, and `Limiter.options` must be able to make a copy.
-        options[name] = list(value) if isinstance(value, Iterator) else value  # type: ignore[literal-required]
+        options[name] = list(value) if isinstance(value, Iterator) else value
     if isinstance(url := options["store"], str):
         options["store"] = SecretUrl(url)
-    return options
+    return cast(LimiterOptions, options)

@@ -159,13 +159,8 @@ def _manager_for(plugin: object, name: str) -> pluggy.PluginManager:
     try:
         manager.check_pending()
     except pluggy.PluginValidationError as error:
-        log.warning(
-            "The throttle plugin %s has a misspelt hook (%s). "
-            "The hooks are throttle_open_store, throttle_open_default_store, throttle_wrap_app, "
-            "throttle_open_monitor and throttle_find_site.",
-            name,
-            error,
-        )
+        hooks = ", ".join(hook for hook in vars(_Hooks) if hook.startswith("throttle_"))
+        log.warning("The throttle plugin %s has a misspelt hook (%s): use %s.", name, error, hooks)
     return manager
 
 

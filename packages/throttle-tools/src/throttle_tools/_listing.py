@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import click
 
 from throttle_core import Limiter, Rule
+from throttle_core.serving import OPTION_VARIABLES
 from throttle_core.views import Site
 
 from ._loading import load_app
 from ._probing import describe_store, store_failure
 from ._servers import SERVER, reach_counts
 from ._terminal import describe_rate, say, table
-
-_FROM_VARIABLES = "store", "enabled", "namespace", "trusted_proxies", "forwarded_header"
 
 
 class RuleDescription(NamedTuple):
@@ -82,9 +81,9 @@ def rules(reference: str) -> None:
 def _show_sources(limiter: Limiter) -> None:
     """Say where each option that a variable can set came from, and which variables are not used."""
     by_source: dict[str, list[str]] = {}
-    for name in _FROM_VARIABLES:
+    for name, variable in OPTION_VARIABLES.items():
         source = limiter.sources.get(name, "the defaults")
-        shown = f"THROTTLE_{name.upper()}" if source == "the environment" else name
+        shown = variable if source == "the environment" else name
         by_source.setdefault(source, []).append(shown)
     for source, names in by_source.items():
         say(f"From {source}: {', '.join(names)}")
@@ -92,7 +91,7 @@ def _show_sources(limiter: Limiter) -> None:
         variable, given_by = f"THROTTLE_{name.upper()}", limiter.sources.get(name)
         if not os.environ.get(variable, "").strip("'\", \t\r\n") or given_by == "the environment":
             continue
-        if name not in _FROM_VARIABLES:
+        if name not in OPTION_VARIABLES:
             why = f"throttle does not take {name} from the environment"
         elif given_by:
             why = f"{name} comes from {given_by}"

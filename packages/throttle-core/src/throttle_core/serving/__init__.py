@@ -8,13 +8,14 @@ from .._base.checks import read_signature
 from .._base.lines import Line, Lines, Waiter
 from .._base.processes import PerProcess
 from .._base.rates import choose_timeout
-from .._wrapping import LimiterHolder
+from .._wrapping import OPTION_VARIABLES, LimiterHolder
 from ._keeper import Keeper
 from ._loops import apply_or_undo, find_loop, require_loop
 from ._monitoring import Verdict, is_further_check, list_verdicts, list_view_rules
 from ._owed import OwedReleases
 
 __all__ = [
+    "OPTION_VARIABLES",
     "Keeper",
     "LimiterHolder",
     "Line",

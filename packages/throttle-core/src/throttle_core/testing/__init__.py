@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ._clock import FakeClock
-from ._isolation import disabled, isolated
+from ._isolation import FakeClock, disabled, isolated
 
 __all__ = ["FakeClock", "StoreConformance", "disabled", "isolated"]
 

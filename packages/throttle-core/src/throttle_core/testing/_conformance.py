@@ -18,7 +18,6 @@ from .._counting.counter import HEAD, LARGEST_STATE, LASTING_TAG
 from .._limiter import Limiter
 from .._rules.rule import Rule
 from .._stores.protocol import Store
-from ._clock import FakeClock
 from ._histories import (
     HISTORIES,
     MINUTE,
@@ -33,6 +32,7 @@ from ._histories import (
     spending,
     units_used,
 )
+from ._isolation import FakeClock
 
 
 class StoreConformance:

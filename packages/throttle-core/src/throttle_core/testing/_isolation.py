@@ -1,4 +1,4 @@
-"""Keeping a test away from a limiter's real store.
+"""Keeping a test away from a limiter's real store and from the real clock.
 
 The limiter's parts are changed in place, because the app's sites, pacers and plugins hold them.
 So no request has to ask whether it is in a test.
@@ -9,13 +9,37 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime
 
 from .._base.errors import bad_option
+from .._base.rates import Duration, parse_duration
 from .._checking.engine import Engine
 from .._controls.replica import ActiveControls
-from .._environment import ON_BUILD
 from .._limiter import Limiter
 from .._stores.breaker import Breaker
 from .._stores.memory import MemoryStore
-from ._clock import FakeClock
+from .._wrapping import ON_BUILD
+
+
+class FakeClock:
+    """A clock that stands still until it is told to move. Pass it as `Limiter(clock=...)`.
+
+    Examples:
+        >>> clock = FakeClock()
+        >>> clock.advance(60)
+        >>> clock()
+        60.0
+    """
+
+    def __init__(self, start: float | datetime = 0.0) -> None:
+        """Start at this time: a datetime, or seconds since 1970."""
+        self._now = start.timestamp() if isinstance(start, datetime) else float(start)
+
+    def __call__(self) -> float:
+        return self._now
+
+    def advance(self, seconds: Duration) -> None:
+        """Move the clock by seconds, which may be negative, a `timedelta`, or text like "31d"."""
+        if not isinstance(seconds, int | float):
+            seconds = parse_duration("seconds", seconds) / 1000
+        self._now += seconds
 
 
 @contextmanager

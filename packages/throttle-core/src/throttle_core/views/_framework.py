@@ -8,11 +8,10 @@ from weakref import WeakSet
 from .._base.checks import flag
 from .._base.errors import ConfigError
 from .._checking.decision import Decision
-from .._environment import read_environment
 from .._http.response import DEFAULT_MESSAGES, PROBLEMS, add_advice
 from .._limiter import Limiter
 from .._options import LimiterOptions
-from .._wrapping import LimiterHolder
+from .._wrapping import LimiterHolder, read_environment
 from ._limit import Rates
 from ._login_rules import LoginLimits
 from ._site import Site

@@ -63,7 +63,7 @@ class Route:
 
     def placeholders(self) -> list[str]:
         """Return the names that `param(...)` can count by on this route."""
-        found = [name for path in self.paths for name in find_placeholders(path)]
+        found = ["".join(names) for path in self.paths for names in _PLACEHOLDER.findall(path)]
         return [*found, *self.other_params]
 
     def is_matched_by(self, rule: Rule, method: str) -> bool:
@@ -93,8 +93,8 @@ _SPANS_SEGMENTS = re.compile(r":path\}|<path:")
 
 
 @dataclass
-class _Node:
-    children: "dict[str | None, _Node]" = field(default_factory=dict)
+class _Branch:
+    children: "dict[str | None, _Branch]" = field(default_factory=dict)
     """By their segment, and under None for any segment that has a placeholder."""
     ends_a_path: bool = False
     takes_any_rest: bool = False
@@ -104,7 +104,7 @@ class PathTree:
     """Routes' paths by segment, so that a rule is not compared with thousands in turn."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self._paths, self._root = list(paths), _Node()
+        self._paths, self._root = list(paths), _Branch()
         for path in self._paths:
             node = self._root
             for segment in _split(path):
@@ -112,7 +112,7 @@ class PathTree:
                     node.takes_any_rest = True
                     break
                 key = None if _PLACEHOLDER.search(segment) else segment
-                node = node.children.setdefault(key, _Node())
+                node = node.children.setdefault(key, _Branch())
             node.ends_a_path = True
 
     def fits(self, pattern: PathPattern) -> bool:
@@ -130,10 +130,6 @@ class PathTree:
             ]
         is_prefix = len(pattern.segments) < len(_split(pattern.text))
         return any(node.ends_a_path or (is_prefix and node.children) for node in nodes)
-
-
-def find_placeholders(path: str) -> list[str]:
-    return ["".join(names) for names in _PLACEHOLDER.findall(path)]
 
 
 def find_nearest(pattern: PathPattern, paths: Sequence[str]) -> str:

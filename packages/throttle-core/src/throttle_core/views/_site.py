@@ -8,14 +8,13 @@ from weakref import WeakKeyDictionary
 from .._base.checks import no_unknown_options, several
 from .._base.errors import ConfigError, log
 from .._base.processes import make_lock
-from .._environment import build_limiter
 from .._http.request import Request
 from .._options import LimiterOptions
 from .._plugins import ask_frameworks
 from .._rules.keys import KeyWithFallback, Param, is_computed, is_ready_made
 from .._rules.rule import Rule, list_callbacks
 from .._rules.rule_set import Rules
-from .._wrapping import make_limiter
+from .._wrapping import build_limiter, make_limiter
 from ._limit import PlacedLimit, ViewLimit, find_limit_left_out
 from ._login_rules import build_login_rules
 from ._route import PathTree, Route, find_nearest
