@@ -136,7 +136,8 @@ class Database:
         """The work that only some calls do. Returns whether it evicted a live state."""
         self._calls_until_upkeep = 0  # In case it fails.
         if self._environment is None:
-            # No writemap: with it, a full /dev/shm would be a SIGBUS instead of an error.
+            # No writemap. It would save a fifth of a hit's time, but a full /dev/shm would then be
+            # a SIGBUS instead of an error.
             self._environment = lmdb.open(
                 str(self._path.with_suffix(".lmdb")),
                 map_size=SIZE,

@@ -10,7 +10,7 @@ import json
 import os
 import stat
 import tempfile
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from contextlib import suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, lockf
 from hashlib import blake2b
@@ -73,18 +73,12 @@ def sweep(folder: Path, open_here: Container[Path]) -> list[Server]:
 
     So a new start of a server begins from zero, and a worker that replaces the only one does not.
     """
-    running = [
-        each for path in folder.glob("1-*.lock") if path not in open_here for each in _visit(path)
-    ]
-    return [server for server in running if server.network == find_network()]
+    running = [remove_if_ended(path) for path in folder.glob("1-*.lock") if path not in open_here]
+    return [server for server in running if server and server.network == find_network()]
 
 
-def remove_if_ended(path: Path) -> None:
-    """Sweep one server, whose lock file this process does not have open."""
-    list(_visit(path))
-
-
-def _visit(path: Path) -> Iterator[Server]:
+def remove_if_ended(path: Path) -> Server | None:
+    """Sweep one server, whose lock file this process does not have open. Return it if it runs."""
     with suppress(FileNotFoundError), open(path, "r+b") as file:
         try:
             lockf(file, LOCK_EX | LOCK_NB, *_PRESENCE)
@@ -97,10 +91,11 @@ def _visit(path: Path) -> Iterator[Server]:
         except (ValueError, TypeError):  # Its first worker has yet to describe it, or was killed.
             server = None
         if server and (has_workers or not server.has_ended()):
-            yield server
-        elif not has_workers and os.fstat(file.fileno()).st_nlink:
+            return server
+        if not has_workers and os.fstat(file.fileno()).st_nlink:
             path.with_suffix(".lmdb").unlink(missing_ok=True)
             path.unlink()
+    return None
 
 
 def _is_private(path: Path) -> bool:

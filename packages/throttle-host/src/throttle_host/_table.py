@@ -35,8 +35,11 @@ def encode_value(state: bytes, time_to_live: float, weight: int, clock: float) -
 
 
 def apply(txn: Transaction, clock: float, limiter: bytes, batch: Batch) -> Outcome:
-    keys = {key: encode_key(limiter, key) for key in batch.keys}
-    outcome = advance(batch, [_read(txn.get(key), clock) for key in keys.values()])
+    keys, states = {}, []
+    for key in batch.keys:
+        keys[key] = encode_key(limiter, key)
+        states.append(_read(txn.get(keys[key]), clock))
+    outcome = advance(batch, states)
     for write in outcome.writes:
         key, state, time_to_live = write
         txn.put(keys[key], encode_value(state, time_to_live, outcome.weigh(write), clock))
