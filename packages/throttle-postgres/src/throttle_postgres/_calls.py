@@ -3,17 +3,9 @@
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from throttle_core import Batch, Outcome, advance
-
-
-class Failure(NamedTuple):
-    """What a failed call is answered with. Its caller raises a `StoreError` of its own from it."""
-
-    message: str
-    waited: float = 0.0
-    full: bool = False
 
 
 @dataclass

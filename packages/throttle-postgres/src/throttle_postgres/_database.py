@@ -8,7 +8,7 @@ from psycopg import errors
 
 from throttle_core import StoreError
 
-from ._calls import Draft, Failure
+from ._calls import Draft
 from ._connection import Connection
 from ._settings import Settings
 from ._table import ROWS_BETWEEN_SWEEPS, ROWS_PER_CLEAR, STATE_COLUMN, Table, ask_status
@@ -42,8 +42,8 @@ class Database:
         self._new_rows = 0
         self._is_first_chore = True
         self.has_chores = False
-        self.waits_for_pooler = False
-        """Whether the last login got no reply to a trivial query. Any thread may read this."""
+        self._waits_for_pooler = False
+        """Whether the last login got no reply to a trivial query."""
 
     @property
     def is_connected(self) -> bool:
@@ -91,6 +91,18 @@ class Database:
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
+
+    def explain(self, error: Exception) -> StoreError:
+        """Say in one line what went wrong, and where. Any thread may call this."""
+        where, timeout = f"PostgreSQL at {self._settings.server}", self._settings.timeout
+        if isinstance(error, TimeoutError | errors.LockNotAvailable):
+            is_full = self._waits_for_pooler
+            hint = ": its pooler seems to have no free connection" if is_full else ""
+            message = f"{where} did not answer within {timeout:g} s{hint}"
+            return StoreError(message, waited=timeout, full=is_full)
+        cause, code = _summarize(error), getattr(error, "sqlstate", None) or ""
+        is_full = code.startswith(_OUT_OF_RESOURCES) or bool(_NO_CONNECTION_LEFT.search(cause))
+        return StoreError(f"{where}: {cause}", full=is_full)
 
     def _start(self, sql: str) -> list[list[str]]:
         """Make the first round trip of a transaction. It commits nothing, so it may be repeated."""
@@ -140,26 +152,14 @@ class Database:
 
     def _run(self, sql: str) -> list[list[str]]:
         if self._connection is None:
-            self.waits_for_pooler = False
+            self._waits_for_pooler = False
             self._connection = Connection(self._settings, self._last_address)
             self._last_address = self._connection.address
             # A pooler with no server connection to spare lets a client in, and then says nothing.
-            self.waits_for_pooler = True
+            self._waits_for_pooler = True
             self._connection.run("SELECT 1")
-            self.waits_for_pooler = False
+            self._waits_for_pooler = False
         return self._connection.run(sql)
-
-
-def explain(error: Exception, settings: Settings, waits_for_pooler: bool = False) -> Failure:
-    """Say in one line what went wrong, and where."""
-    where = f"PostgreSQL at {settings.server}"
-    if isinstance(error, TimeoutError | errors.LockNotAvailable):
-        message = f"{where} did not answer within {settings.timeout:g} s"
-        hint = ": its pooler seems to have no free connection" if waits_for_pooler else ""
-        return Failure(message + hint, settings.timeout, full=waits_for_pooler)
-    cause, code = _summarize(error), getattr(error, "sqlstate", None) or ""
-    is_full = code.startswith(_OUT_OF_RESOURCES) or bool(_NO_CONNECTION_LEFT.search(cause))
-    return Failure(f"{where}: {cause}", full=is_full)
 
 
 def _summarize(error: Exception) -> str:

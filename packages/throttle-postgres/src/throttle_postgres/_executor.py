@@ -12,8 +12,8 @@ from typing import NamedTuple, cast
 from throttle_core import Batch, Outcome
 from throttle_core.serving import OwedReleases
 
-from ._calls import Apply, Call, Clear, Draft, Failure, Get, KeyCall
-from ._database import Database, RolledBack, explain
+from ._calls import Apply, Call, Clear, Draft, Get, KeyCall
+from ._database import Database, RolledBack
 from ._settings import Settings
 
 _log = logging.getLogger("throttle")
@@ -35,8 +35,8 @@ class Executor:
     """Does the work of the store's thread. No method raises: a call is answered with a failure."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
         self._database = Database(settings)
+        self.explain = self._database.explain
         self._owed = OwedReleases()
         self._doubts = deque[_Doubt](maxlen=_MOST_DOUBTS)
         self._has_warned = False
@@ -83,7 +83,7 @@ class Executor:
             self._database.disconnect()
             if not self._has_warned:
                 self._has_warned = True
-                _log.warning("Expired counts could not be removed: %s", self.explain(error).message)
+                _log.warning("Expired counts could not be removed: %s", self.explain(error))
 
     def clear(self, call: Clear) -> None:
         """Delete some of the keys with the call's prefix."""
@@ -99,10 +99,6 @@ class Executor:
         while self._owed and self._database.is_connected:  # A failure disconnects.
             self.run([])
         self._database.disconnect()
-
-    def explain(self, error: Exception) -> Failure:
-        """Describe an error. Any thread may call this."""
-        return explain(error, self._settings, self._database.waits_for_pooler)
 
     def _take_releases(self) -> list[Apply]:
         """Hand over the next releases. Those that fail are owed again, or become doubts."""

@@ -4,12 +4,13 @@ import asyncio
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Any, cast
 
 from throttle_core import Batch, Outcome, StoreError
 from throttle_core.serving import PerProcess, require_loop
 
-from ._calls import Apply, Call, Clear, Close, Delete, Failure, Get
+from ._calls import Apply, Call, Clear, Close, Delete, Get
 from ._settings import read_settings
 from ._worker import Worker
 
@@ -160,8 +161,8 @@ class PostgresStore:
         """An answer that has come counts, even if a blocked event loop let the deadline pass."""
         is_late = call.future.cancel()
         result = self._worker.get().explain(TimeoutError()) if is_late else call.future.result()
-        if isinstance(result, Failure):
-            raise StoreError(result.message, waited=result.waited, full=result.full)
+        if isinstance(result, StoreError):
+            raise copy(result)  # Calls fail together, and a shared traceback would hold them all.
         return result
 
     def _abandon(self, call: Call) -> None:

@@ -39,7 +39,7 @@ class Worker:
         return thread is not None and thread.is_alive()
 
     def submit(self, call: Call) -> None:
-        """Queue a call, from any thread. Its future gets its result or a `Failure`."""
+        """Queue a call, from any thread. Its future gets its result or a `StoreError`."""
         with self._lock:
             if not self.is_running:
                 self._thread = threading.Thread(
