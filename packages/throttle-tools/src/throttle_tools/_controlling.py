@@ -66,12 +66,7 @@ def block(app: str, client: str | None, key: tuple[str, ...], duration: str, not
     """
     limiter = load_app(app).limiter
     warn_of_a_digest(key)
-    _add(
-        limiter,
-        lambda: limiter.controls.ablock(
-            client, key=_key(key), duration=duration, by=_find_user(), note=note
-        ),
-    )
+    _add(limiter, partial(limiter.controls.ablock, client, key=_key(key)), duration, note)
 
 
 @click.command()
@@ -90,12 +85,7 @@ def allow(app: str, client: str | None, key: tuple[str, ...], duration: str, not
     """
     limiter = load_app(app).limiter
     warn_of_a_digest(key)
-    _add(
-        limiter,
-        lambda: limiter.controls.aallow(
-            client, key=_key(key), duration=duration, by=_find_user(), note=note
-        ),
-    )
+    _add(limiter, partial(limiter.controls.aallow, client, key=_key(key)), duration, note)
 
 
 @click.command()
@@ -121,12 +111,8 @@ def override(
         asked = _key(client) if isinstance(client, tuple) else client
     else:
         limiter, found, asked = (loaded := load_app(app)).limiter, load_rule(rule, loaded), None
-    given = _add(
-        limiter,
-        lambda: limiter.controls.aoverride(
-            found, rates, key=asked, duration=duration, by=_find_user(), note=note
-        ),
-    )
+    add = partial(limiter.controls.aoverride, found, rates, key=asked)
+    given = _add(limiter, add, duration, note)
     _warn_of_new_counters(found, given)
     if given.key and _ADDRESS_LIKE.fullmatch(key[0].strip()):
         say("That was taken for a custom key. If it is an address, add --address.", "yellow")
@@ -219,8 +205,10 @@ def _warn_of_new_counters(rule: Rule, override: Control) -> None:
         say(f"The rule has no rate of that period, so {', '.join(new)} starts from zero.", "yellow")
 
 
-def _add(limiter: Limiter, call: Callable[[], Awaitable[Control]]) -> Control:
-    control = _ask(limiter, call)
+def _add(
+    limiter: Limiter, add: Callable[..., Awaitable[Control]], duration: str, note: str
+) -> Control:
+    control = _ask(limiter, partial(add, duration=duration, by=_find_user(), note=note))
     say(f"Control {describe(control)}.", "bold")
     say("Running servers follow within a second.")
     if isinstance(limiter.store, HostStore):

@@ -24,23 +24,18 @@ def ask(limiter: Limiter, call: Callable[[], Awaitable[_Answer]]) -> _Answer:
     It makes async calls, since a store made from an async client may have no other.
     """
 
-    async def once_connected() -> _Answer:
-        deadline = monotonic() + _TIME_TO_CONNECT
-        while True:
-            try:
-                await limiter.store.aget(_probe_keys(limiter), round(limiter.clock() * 1000))
-                return await call()
-            except StoreError as error:
-                if not error.waited or monotonic() > deadline:
-                    raise
+    async def connect_and_call() -> _Answer:
+        await limiter.store.aget(_probe_keys(limiter), round(limiter.clock() * 1000))
+        return await call()
 
     # A `from_key` may query Django's database, and this loop has no other task to hold up.
     os.environ.setdefault("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
-    return asyncio.run(once_connected())
+    with asyncio.Runner() as runner:
+        return retry_while_connecting(lambda: runner.run(connect_and_call()))
 
 
 def retry_while_connecting(call: Callable[[], _Answer]) -> _Answer:
-    """Make a sync call that only reads, and give a distant store the same time to connect."""
+    """Repeat a call that times out, for as long as a distant store may need to connect."""
     deadline = monotonic() + _TIME_TO_CONNECT
     while True:
         try:

@@ -36,7 +36,7 @@ def reach_counts(limiter: Limiter) -> str:
                 "host or in its container, as the app's user, and name the app as the server does"
             )
         store.attach(address := _choose(running, wanted))
-        console(stderr=True).print(plain(f"Server: {address}"), markup=False)
+        console(stderr=True).print(plain(f"Server: {address}"))
     return ""
 
 
