@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, NoReturn, Unpack
 
 from throttle_core import ConfigError, Limiter, LimiterOptions, Request, Response, make_limiter
-from throttle_core.serving import LimiterHolder, read_signature
+from throttle_core.serving import LimiterHolder, find_loop, read_signature
 from throttle_core.views import Site, Visit, describe_request
 
 from . import _frameworks
@@ -80,7 +80,7 @@ class ThrottleMiddleware(LimiterHolder):
             # Another middleware hid the route at set-up. Litestar logs errors only in debug mode.
             logging.getLogger("throttle").error("%s", _frameworks.PER_ROUTE)
             raise ConfigError(_frameworks.PER_ROUTE)
-        visit = _AsgiVisit(self._site, _running_loop())
+        visit = _AsgiVisit(self._site, find_loop())
         receive = visit.watch(scope, receive)
 
         async def send_with_headers(message: Message) -> None:
@@ -129,13 +129,6 @@ def _describe(scope: Scope, apps_root: str | None) -> Request:
     return describe_request(
         None, method, path, client[0] if client else None, query, scope, {}, others
     )
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:  # Trio
-        return None
 
 
 async def _refuse(response: Response, scope: Scope, receive: Receive, send: Send) -> None:

@@ -143,10 +143,3 @@ def _wrap_run_get_response(original: _Method) -> _Method:
         return response
 
     return run_get_response
-
-
-def is_on_a_loop() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False

@@ -4,9 +4,9 @@ from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from throttle_core import Decision, Limiter
+from throttle_core.serving import find_loop
 from throttle_core.views import Asked, PlacedLimit, Rules
 
-from ._asgi import is_on_a_loop
 from ._refusal import arefuse, refuse
 from ._site import get_site
 from ._visit import ensure_visit
@@ -28,7 +28,7 @@ def charge(request: Any, rule: Rules, key: Asked = None, *, cost: int | None = N
         Refused: The rule refused. If the view does not catch it, the client gets a 429.
     """
     visit = ensure_visit(request)
-    if visit.loop is not None and is_on_a_loop():
+    if visit.loop is not None and find_loop():
         visit.site.warn("An async view called charge(), which blocks the loop: await acharge().")
     decision = visit.charge(visit.describe(request), rule, key, cost)
     return decision or refuse(request, decision)
@@ -61,7 +61,7 @@ def peek(request: Any, rule: Rules, key: Asked = None, *, cost: int | None = Non
         ...     return HttpResponse("You have no exports left today.")
     """
     visit = ensure_visit(request)
-    if visit.loop is not None and is_on_a_loop():
+    if visit.loop is not None and find_loop():
         visit.site.warn("An async view called peek(), which blocks the loop: await apeek().")
     return visit.peek(visit.describe(request), rule, key, cost)
 

@@ -11,10 +11,9 @@ from django.dispatch import receiver
 from django.views.decorators.debug import sensitive_variables
 
 from throttle_core import ConfigError
-from throttle_core.serving import read_signature
+from throttle_core.serving import find_loop, read_signature
 from throttle_core.views import LoginAttempt
 
-from ._asgi import is_on_a_loop
 from ._internals import find_http_request
 from ._refusal import arefuse, refuse
 from ._site import find_guard, get_site
@@ -40,7 +39,7 @@ def login_attempt(request: Any, account: str | None) -> LoginAttempt:
         Refused: There have been too many failures. If the view does not catch it, the client gets
             a 429.
     """
-    if ensure_visit(request).loop is not None and is_on_a_loop():
+    if ensure_visit(request).loop is not None and find_loop():
         raise ConfigError(
             "async code made a sync attempt to sign in, whose wait for other attempts would hold "
             "up every request: await alogin_attempt(), or aauthenticate()"

@@ -15,8 +15,7 @@ from django.core.signals import request_finished, request_started
 from django.db import close_old_connections, connections
 
 from throttle_core import Quota
-
-from ._asgi import is_on_a_loop
+from throttle_core.serving import find_loop
 
 OnThreshold = Callable[[Quota, int], object]
 
@@ -35,7 +34,7 @@ def put_off_if_unsafe(on_threshold: OnThreshold) -> OnThreshold:
     @wraps(on_threshold)
     def report(quota: Quota, percent: int) -> object:
         is_atomic = any(each.in_atomic_block for each in connections.all(initialized_only=True))
-        if _running and (is_atomic or is_on_a_loop()):
+        if _running and (is_atomic or find_loop()):
             _due.append(partial(on_threshold, quota, percent))
             return None
         return on_threshold(quota, percent)

@@ -16,10 +16,10 @@ from django.urls import get_script_prefix
 from django.utils.functional import SimpleLazyObject
 
 from throttle_core import ConfigError, Decision, Request
-from throttle_core.serving import Waiter
+from throttle_core.serving import Waiter, find_loop
 from throttle_core.views import Asked, PlacedLimit, Route, Rules, Visit
 
-from ._asgi import Exchange, find_exchange, is_on_a_loop
+from ._asgi import Exchange, find_exchange
 from ._internals import find_http_request
 from ._ninja import ValidatedParams, find_operation
 from ._request import STATE, describe, has_passed_middleware
@@ -105,7 +105,7 @@ class DjangoVisit(Visit):
         self._stop_if_abandoned()
 
     def sleep_in_line(self, waiter: Waiter, seconds: float) -> None:
-        if is_on_a_loop():
+        if find_loop():
             raise ConfigError(
                 "async code made a sync call that has to wait for a slot, which would hold up "
                 "every request: await acharge(), or make the limited function `async def`"

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from throttle_core import ConfigError, Decision, Request
-from throttle_core.serving import Waiter
+from throttle_core.serving import Waiter, find_loop
 from throttle_core.views import PlacedLimit, Route, Visit, describe_request
 
 from ._errors import ClientGone, Refused
@@ -52,7 +52,7 @@ class StarletteVisit(Visit):
 
     def __init__(self, site: StarletteSite, scope: Scope) -> None:
         """Start a visit, and put it in the scope."""
-        super().__init__(site, _find_running_loop())
+        super().__init__(site, find_loop())
         self.has_entered = not site.has_site_check
         self.scope: Scope | None = scope
         self.root_path: str = scope.get("root_path", "")
@@ -138,7 +138,7 @@ class StarletteVisit(Visit):
         await self.arelease(after=None if task is None else lambda: task)
 
     def _forbid_blocking_the_loop(self) -> None:
-        if self.loop is not None and self.loop is _find_running_loop():
+        if self.loop is not None and self.loop is find_loop():
             raise ConfigError(
                 "a `def` function with max_delay was called on the event loop, where its wait "
                 "would hold up every request: make it `async def`, or use run_in_threadpool"
@@ -203,10 +203,3 @@ def find_current_connection() -> HTTPConnection | None:
 def open_connection(scope: Scope, receive: Receive, send: Send) -> HTTPConnection:
     """Return Starlette's own object for a request or a WebSocket."""
     return (HTTPRequest if scope["type"] == "http" else WebSocket)(scope, receive, send)
-
-
-def _find_running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:  # Trio, or a thread.
-        return None

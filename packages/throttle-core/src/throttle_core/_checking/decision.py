@@ -54,6 +54,7 @@ Part = tuple[Charge, str]
 Responder = Callable[[Any, "Decision"], Response | None]
 
 _ADDRESS_OR_DIGEST = re.compile(r"#[\w-]{8}|[0-9]+(\.[0-9]+){3}|([0-9a-f]*:){2}[0-9a-f:./]*")
+_read_time = attrgetter("_now")
 _SAME_MOMENT = 50
 """Within so many milliseconds, a call's figures are not worked out again for a later call."""
 
@@ -209,7 +210,7 @@ class Decision:
 
         They are as they stand after any settlements, each counter once, and the tightest first.
         """
-        now = max(call._now for call in self._find_root()._list_calls())
+        now = max(map(_read_time, self._find_root()._list_calls()))
         quotas = {
             (call._store, key): quota
             for call in self._list_calls()
@@ -333,14 +334,10 @@ class Decision:
         if not self._allowed or not (self._joined or (is_final and self._later_states)):
             if (outcome := self._whole_request or self._outcome) is None:
                 return None
-            return (
-                outcome._find_tightest(not self._allowed),
-                outcome.batch.changes,
-                outcome.batch.now,
-            )
-        calls, now = self._list_calls(), self._now
-        for call in calls:
-            now = max(now, call._now)
+            batch = outcome.batch
+            return outcome._find_tightest(not self._allowed), batch.changes, batch.now
+        calls = self._list_calls()
+        now = max(map(_read_time, calls))
         standings: list[Standing] = []
         changes: list[Change] = []
         for call in calls:
@@ -348,9 +345,7 @@ class Decision:
                 outcome = call._restate(call._outcome, now)
                 standings.append(outcome._find_tightest(False))
                 changes += outcome.batch.changes
-        if not standings:
-            return None
-        return standings[0] if len(standings) == 1 else min(standings, key=rank), changes, now
+        return (min(standings, key=rank), changes, now) if standings else None
 
     def _find_tightest(self) -> Standing | None:
         figures = self._find_figures()
@@ -424,13 +419,8 @@ class Decision:
         return text
 
     def _render_response(self) -> Response:
-        reason, message, wait, headers = (
-            self.reason,
-            self.message or "",
-            self.retry_after,
-            self.headers,
-        )
-        violated = None
+        reason, message, wait = self.reason, self.message or "", self.retry_after
+        headers, violated = self.headers, None
         if self._outcome and self._styles.name_policies:
             refusing = find_refusing(list_standings(self._outcome._list_counters(), True))
             violated = [policy_name(each.change, self._batch.changes) for each in refusing]

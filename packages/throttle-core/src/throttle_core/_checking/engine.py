@@ -80,12 +80,8 @@ class Engine:
         """
         if self.controls is not None and now not in self.controls.good_for:
             run(self.refresh_controls(now))
-        decision = plan.prepare(
-            request,
-            now,
-            None if within is None else self._find_known_client(request, within),
-            asked,
-        )
+        client = None if within is None else self._find_known_client(request, within)
+        decision = plan.prepare(request, now, client, asked)
         if skips_charged and within is not None and self._leave_out_charged(decision, within):
             return within
         if decision._may_wait and decision._parts and queue is not None:
@@ -113,12 +109,8 @@ class Engine:
         """The async version of `decide`. Only the lines that reach the store differ."""
         if self.controls is not None and now not in self.controls.good_for:
             await arun(self.refresh_controls(now))
-        decision = plan.prepare(
-            request,
-            now,
-            None if within is None else self._find_known_client(request, within),
-            asked,
-        )
+        client = None if within is None else self._find_known_client(request, within)
+        decision = plan.prepare(request, now, client, asked)
         if skips_charged and within is not None and self._leave_out_charged(decision, within):
             return within
         if decision._may_wait and decision._parts and queue is not None:
@@ -200,7 +192,8 @@ class Engine:
         """A request's client is found once, however many calls it makes."""
         if request is None or within._request is None or within._store is not self.store:
             return None
-        return within._client if has_same_sender(request, within._request) else None
+        is_same = request is within._request or has_same_sender(request, within._request)
+        return within._client if is_same else None
 
     def _leave_out_charged(self, decision: Decision, within: Decision) -> bool:
         """Returns whether the request has been charged all of it already."""

@@ -72,13 +72,10 @@ def answer(decision: Decision, status: int, styles: HeaderStyles) -> HeaderPairs
     if not decision._allowed:
         return decision.headers
     root = decision if decision._parent is None else decision._find_root()
-    refusal = root._refusal if status >= 400 else None
-    # Each `count_if` has had its say by now, which may have changed the wait.
-    whole = _merge(root, refusal._now) if refusal is not None and refusal._outcome else None
-    if whole and not whole.admitted:
-        headers = styles.render(whole._find_tightest(True), whole.batch.changes, whole.batch.now)
+    if root._refusal is not None and status >= 400:
+        headers = _render_refusal(root, root._refusal, styles)
     else:
-        headers = (root if refusal is None else refusal)._render_figures(styles, True)
+        headers = root._render_figures(styles, True)
     return styles.add_custom(headers, decision.all_quotas) if styles.functions else headers
 
 
@@ -116,6 +113,14 @@ def judge(decision: Decision, status: int, now: int) -> Steps[None]:
                 bans.update(zip(keys, changes, strict=True))
         if amendments := _build_settlements(call, _claim(call, uncounted), 0, now) | bans:
             yield from _amend(call, amendments, now)
+
+
+def _render_refusal(root: Decision, refusal: Decision, styles: HeaderStyles) -> HeaderPairs:
+    """Each `count_if` has had its say by now, which may have changed the wait."""
+    whole = refusal._outcome and _merge(root, refusal._now)
+    if whole and not whole.admitted:
+        return styles.render(whole._find_tightest(True), whole.batch.changes, whole.batch.now)
+    return refusal._render_figures(styles, True)
 
 
 def _merge(root: Decision, now: int, expecting_429: bool = False) -> Outcome | None:

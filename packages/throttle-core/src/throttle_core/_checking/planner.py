@@ -90,7 +90,8 @@ class Planner:
         """The lists, the limiter's rules that match, a view's rules, and then `per_view`."""
         if not self.enabled:
             return Plan(self.identities, self.charges, view_rules)
-        method, matches = request.method[:_LONGEST_REMEMBERED], self._match(request)
+        method = request.method[:_LONGEST_REMEMBERED]
+        matches = self._match(request) if self._paths_matter else None
         return self._plan_request(method, matches, with_site_rules, view_rules, per_view)
 
     def for_call(
@@ -128,11 +129,10 @@ class Planner:
                 self.identities.identify_key(each.rule, None)
             each.key = None if each.key is request else each.key
             each.cost = amount if each.cost is None else check_cost("cost", each.cost)
-        return (
-            self._plan_call(named, self._match(request) if request and self.lists else None),
-            request,
-            asked,
-        )
+        matches = None
+        if request is not None and self.lists:
+            matches = self._match(request) if self._paths_matter else ()
+        return self._plan_call(named, matches), request, asked
 
     def check(self, rule: Rule, rates: tuple[Rate, ...] = ()) -> None:
         """Raise `ConfigError` unless a rule suits this limiter, with its own rates or these."""
@@ -183,19 +183,19 @@ class Planner:
 
     def _match(self, request: Request) -> _Matches:
         """Many paths match alike, such as /items/1 and /items/2, and so they share a plan."""
-        method = request.method
-        path, others = (request.path, request.other_paths) if self._paths_matter else ("/", ())
-        is_short = len(method) + len(path) <= _LONGEST_REMEMBERED
-        return (self._match_short if is_short else self._router.match)(method, path, others)
+        is_short = len(request.method) + len(request.path) <= _LONGEST_REMEMBERED
+        match = self._match_short if is_short else self._router.match
+        return match(request.method, request.path, request.other_paths)
 
     def _compile_request(
         self,
         method: str,
-        matches: _Matches,
+        matches: _Matches | None,
         with_site_rules: bool,
         view_rules: _Rules,
         per_view: PerView | None,
     ) -> Plan:
+        matches = self._router.match(method, "/", ()) if matches is None else matches
         of_site = {
             each: as_sent for each, as_sent in matches if isinstance(each, Rule) and with_site_rules
         }

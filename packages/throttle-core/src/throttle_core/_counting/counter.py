@@ -7,7 +7,7 @@ is read as none at all, so a foreign value under our key is simply replaced.
 A mark is a state with nothing more: a ban, or what stands where everything was given back.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from struct import Struct
 
 from .batch import Change
@@ -57,7 +57,7 @@ USUAL_SKEW = 1000
 """How far apart the clocks of servers, or two threads' readings of one clock, may well be."""
 
 
-class Counter(ABC):
+class Counter:  # Not an ABC, for which `isinstance` is slow. mypy checks the abstract methods.
     """One client's count under one rate: a stored state, brought up to `now`.
 
     Times are whole milliseconds, and the arithmetic is in integers. Every algorithm keeps these:

@@ -223,9 +223,9 @@ def with_client(request: Request, ip: str | None, address: str) -> Request:
 def has_same_sender(one: Request, other: Request) -> bool:
     """An ASGI framework describes a request anew for each check, from the same header lines."""
     ours, theirs = one.headers, other.headers
-    if type(ours) is _ScopeHeaders and type(theirs) is _ScopeHeaders:
-        return ours._lines is theirs._lines and one.remote_addr == other.remote_addr
-    return one is other
+    if type(ours) is not _ScopeHeaders or type(theirs) is not _ScopeHeaders:
+        return False
+    return ours._lines is theirs._lines and one.remote_addr == other.remote_addr
 
 
 def detach(request: Request) -> None:

@@ -1,7 +1,6 @@
 """A limiter's own rules: checked as a set, and found by name."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from itertools import pairwise
 from typing import Protocol
 from weakref import WeakSet
@@ -69,11 +68,17 @@ class RuleSet:
         """
         if isinstance(rules, (str, Rule)):
             return [KeyedRule(self.find_one(rules), key)]
-        given = several(rules)
-        plain = {self.find_one(each) for each in given if not isinstance(each, KeyedRule)}
-        calls = [KeyedRule(rule, key) for rule in plain]
-        calls += [replace(each) for each in given if isinstance(each, KeyedRule)]
-        order = self.find([call.rule for call in calls])
+        plain, keyed = set(), []
+        for each in several(rules):
+            rule = self.find_one(each)
+            if isinstance(each, KeyedRule):
+                keyed.append(KeyedRule(rule, each.key, each.cost, each.anchor))
+            else:
+                plain.add(rule)
+        calls = [KeyedRule(rule, key) for rule in plain] + keyed
+        if not calls:
+            raise bad_option("rule", calls, "name at least one rule")
+        order = _in_order({call.rule for call in calls})
         return sorted(calls, key=lambda call: order.index(call.rule))
 
     def find_one(self, rule: object, known: Mapping[str, Rule] | None = None) -> Rule:
