@@ -14,7 +14,6 @@ from django.test import Client, RequestFactory
 from django.urls import path
 from django.views.debug import ExceptionReporter
 
-import throttle_django
 from throttle_core.views import find_site
 
 from .sites import OURS
@@ -68,7 +67,8 @@ def guarded(serve):
         Spy.calls.clear()
         views = [path("sync", log_in), path("async", alog_in), *patterns]
         views.append(path("me", lambda request: HttpResponse(request.user.get_username())))
-        return serve(*views, AUTHENTICATION_BACKENDS=backends, MIDDLEWARE=MIDDLEWARE, **options)
+        options = {"MIDDLEWARE": MIDDLEWARE, **options}
+        return serve(*views, AUTHENTICATION_BACKENDS=backends, **options)
 
     return guarded
 
@@ -149,8 +149,26 @@ def test_a_request_from_a_factory_is_limited_with_no_wait(guarded, monkeypatch):
     guarded(login={"pair": "1/hour"})
     monkeypatch.setattr("time.sleep", pytest.fail)
     assert auth.authenticate(RequestFactory().get("/"), username="guarded", password="x") is None
-    with pytest.raises(throttle_django.Refused):
-        auth.authenticate(RequestFactory().get("/"), username="guarded", password="right")
+    assert not auth.authenticate(RequestFactory().get("/"), username="guarded", password="right")
+    assert len(Spy.calls) == 1
+
+
+def require_password(get_response):
+    def middleware(request):
+        user = auth.authenticate(request, **request.GET.dict())
+        return get_response(request) if user else HttpResponse(status=401)
+
+    return middleware
+
+
+@pytest.mark.parametrize(("place", "refused"), [(0, 401), (3, 429)], ids=["above", "below"])
+def test_middleware_may_authenticate_above_ours_or_below(guarded, kind, place, refused):
+    layers = [*MIDDLEWARE[:place], f"{__name__}.require_password", *MIDDLEWARE[place:]]
+    app = guarded(kind=kind, MIDDLEWARE=layers, login={"pair": "2/hour"})
+    passwords = "right", "a", "b", "right"
+    replies = [app.get(f"/me?username=guarded&password={each}") for each in passwords]
+    assert [each.status for each in replies] == [200, 401, 401, refused]
+    assert len(Spy.calls) == 3
 
 
 def test_drf_renders_the_refusal_and_a_callback_may_read_the_user(guarded, kind):

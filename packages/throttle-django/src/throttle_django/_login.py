@@ -1,12 +1,15 @@
 """The calls that protect a login, and the authentication backend that makes them for Django."""
 
 from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.contrib.auth import BACKEND_SESSION_KEY, get_user_model, load_backend, user_logged_in
 from django.core.exceptions import PermissionDenied
+from django.core.handlers.asgi import ASGIRequest
+from django.core.handlers.wsgi import WSGIRequest
 from django.dispatch import receiver
 from django.views.decorators.debug import sensitive_variables
 
@@ -14,8 +17,10 @@ from throttle_core import ConfigError
 from throttle_core.serving import find_loop, read_signature
 from throttle_core.views import LoginAttempt
 
+from ._errors import Refused
 from ._internals import find_http_request
 from ._refusal import arefuse, refuse
+from ._request import has_passed_middleware
 from ._site import find_guard, get_site
 from ._visit import ensure_visit
 
@@ -81,11 +86,13 @@ class LoginGuard:
 
         Raises:
             Refused: There have been too many failures.
-            PermissionDenied: No backend accepts the password. Django then tries none of them again.
+            PermissionDenied: No backend accepts the password, or the attempt is refused before the
+                request has reached `ThrottleMiddleware`. Django then tries no further backend.
         """
         if not _is_guarded(request, credentials):
             return None
-        attempt = login_attempt(request, _find_account(credentials))
+        with _deny_if_nobody_can_render(request):
+            attempt = login_attempt(request, _find_account(credentials))
         try:
             for path, backend in _list_able_backends(request, credentials):
                 if (user := backend.authenticate(request, **credentials)) is not None:
@@ -101,7 +108,8 @@ class LoginGuard:
         """The async version of `authenticate`."""
         if not _is_guarded(request, credentials):
             return None
-        attempt = await alogin_attempt(request, _find_account(credentials))
+        with _deny_if_nobody_can_render(request):
+            attempt = await alogin_attempt(request, _find_account(credentials))
         try:
             for path, backend in _list_able_backends(request, credentials):
                 if (user := await backend.aauthenticate(request, **credentials)) is not None:
@@ -133,6 +141,18 @@ def _name_real_backend(request: Any, user: Any, **_: object) -> None:
         # A second step, such as a one-time code, may have loaded the user afresh.
         user.backend = getattr(user, _ACCEPTED_BY, None) or _find_user_loader()
         session[BACKEND_SESSION_KEY] = user.backend
+
+
+@contextmanager
+def _deny_if_nobody_can_render(request: object) -> Iterator[None]:
+    """In middleware above ours, `Refused` would become a 500, so the attempt just fails."""
+    try:
+        yield
+    except Refused:
+        if has_passed_middleware(request) or not isinstance(request, WSGIRequest | ASGIRequest):
+            raise
+        ensure_visit(request).raised = None
+        raise PermissionDenied from None
 
 
 def _find_user_loader() -> str:
