@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from throttle_core import ConfigError, RequestInfo
+from throttle_core import ConfigError, Reason, RequestInfo, Rule
 from throttle_core.views import Site, Visit, describe_request
 
 
@@ -22,3 +22,54 @@ def test_raw_can_be_anything(raw):
 def test_describe_request_refuses_what_it_cannot_read_headers_from():
     with pytest.raises(ConfigError, match="build a RequestInfo"):
         describe_request(None, "GET", "/", None, "", {"type": "event", "headers": {}}, {})
+
+
+REQUEST = RequestInfo(remote_addr="198.51.100.7")
+TOKENS, SLOT = Rule("10/hour", name="tokens"), Rule("1 at once", name="slot")
+
+
+@pytest.fixture
+def unchecked(clock):
+    """A visit to a site that has no check of its own."""
+    visit = Visit(Site({"clock": clock}))
+    visit.has_entered = True
+    return visit
+
+
+def test_the_decision_of_a_site_with_no_check_is_empty_and_takes_in_the_views(unchecked):
+    charged = unchecked.charge(REQUEST, TOKENS, None, 3)
+    decision, limiter = unchecked.decision, unchecked.site.limiter
+    assert decision is unchecked.decision is not charged
+    assert (decision.reason, decision.quotas, decision.remaining) == (Reason.UNLIMITED, (), 7)
+    assert not limiter.settle(decision, 1)
+    assert limiter.settle(decision, 1, rule="tokens")
+    assert dict(unchecked.finish(200))["RateLimit-Remaining"] == "9"
+
+
+@pytest.mark.parametrize("is_read_first", [False, True])
+def test_what_joins_a_views_call_is_part_of_the_request(unchecked, is_read_first):
+    limiter, first = unchecked.site.limiter, unchecked.charge(REQUEST, TOKENS, None, 3)
+    if is_read_first:
+        assert unchecked.decision
+    assert limiter.hit(TOKENS, cost=2, within=first)
+    assert limiter.hit(SLOT, within=first)
+    assert not limiter.hit(TOKENS, cost=6, within=first)
+    assert limiter.refund(unchecked.decision, rule=TOKENS)  # The latest charge, which cost 2.
+    assert limiter.peek(TOKENS, REQUEST).remaining == 7
+    assert unchecked.holds_slots
+    unchecked.release()
+    assert limiter.peek(SLOT, REQUEST)
+
+
+@pytest.mark.parametrize(("status", "has_wait"), [(200, False), (429, True)])
+def test_a_refusal_that_joined_a_views_call_shows_only_on_an_error(unchecked, status, has_wait):
+    first = unchecked.charge(REQUEST, TOKENS, None, 3)
+    assert not unchecked.site.limiter.hit(TOKENS, cost=8, within=first)
+    assert unchecked.decision
+    assert ("Retry-After" in dict(unchecked.finish(status))) == has_wait
+
+
+def test_a_views_refusal_does_not_refuse_its_next_call(unchecked):
+    assert not unchecked.charge(REQUEST, TOKENS, None, 11)
+    assert unchecked.charge(REQUEST, TOKENS, None, 1)
+    assert unchecked.decision

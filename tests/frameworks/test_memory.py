@@ -59,9 +59,10 @@ def test_the_wsgi_middleware(rule):
 
 
 @each_rule
+@pytest.mark.parametrize("reads", [False, True], ids=["unread", "read"])
 @pytest.mark.parametrize("where", ["site", "view", "both"])
-def test_flask(rule, where):
-    app, view = flask.Flask("shop"), lambda: str(throttle_flask.get_decision().allowed)
+def test_flask(rule, where, reads):
+    app, view = flask.Flask("shop"), lambda: str(reads and throttle_flask.get_decision().allowed)
     options = {"site": {"rules": rule}, "view": {}, "both": {"limit": "9/hour"}}[where]
     throttle_flask.Throttle(app, **options)
     app.post("/")(view if where == "site" else throttle_flask.limit(rule)(view))
