@@ -4,7 +4,8 @@ import difflib
 import logging
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from urllib.parse import unquote
 
 log = logging.getLogger("throttle")
@@ -14,6 +15,11 @@ _PASSWORD = re.compile(r"://[^:/\s]*:(\S+)@|password=([^&\s]+)", re.IGNORECASE)
 _PASSWORD_OF_URL = re.compile(
     r"(?:://[^:/]*:|^\s*(?:redis|valkey)[\w+]*://(?=[^:]*@))(.+)@|password=([^&]+)", re.IGNORECASE
 )
+
+
+def make_warn_once() -> Callable[[str], None]:
+    """A function that logs each warning only the first time that it is given."""
+    return cache(partial(log.warning, "%s"))
 
 
 def without_passwords(message: str, url: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .._base.checks import is_int, not_awaitable
-from .._base.errors import ConfigError, bad_option, brief, log
+from .._base.errors import ConfigError, bad_option, brief, make_warn_once
 from .._base.rates import Rate, parse_rates
 from .._counting.advance import ALGORITHMS, AT_ONCE
 from .._counting.batch import Change
@@ -161,7 +161,7 @@ class Charges:
         self._keys = keys
         # By name, so that a rule which the app builds for each request replaces the one before.
         self._compiled: dict[tuple[str, tuple[Rate, ...], int, Cycle | None, int], Charge] = {}
-        self._found_no_plan: set[str] = set()
+        self._warn_once = make_warn_once()
         self._parse = lru_cache(maxsize=256, typed=True)(parse_rates)
 
     def find_algorithm(self, rule: Rule) -> str:
@@ -225,9 +225,8 @@ class Charges:
             return rule.parsed.rates
         limit = _ask(rule, "limit", identity, request)
         if limit is None:
-            if isinstance(rule.limit, FromKey) and rule.name not in self._found_no_plan:
-                self._found_no_plan.add(rule.name)
-                log.warning(_NO_PLAN, rule.name)
+            if isinstance(rule.limit, FromKey):
+                self._warn_once(_NO_PLAN % rule.name)
             return None
         not_awaitable(f"rule {rule.name!r}: limit", limit)
         parse = self._parse if isinstance(limit, str | int) else parse_rates

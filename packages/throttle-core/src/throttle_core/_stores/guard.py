@@ -6,7 +6,7 @@ from contextlib import suppress
 from threading import Lock
 from typing import Any, cast
 
-from .._base.errors import ConfigError, StoreError, log
+from .._base.errors import ConfigError, StoreError, make_warn_once
 from .._base.lines import Lines
 from .._base.processes import PerProcess, make_lock
 from .._counting.advance import Outcome, advance
@@ -40,7 +40,7 @@ class GuardedStore:
         self._is_default = is_default
         self.must_count = is_default
         """Whether no rule should fail open by default: a client can fill a store."""
-        self._warnings: set[str] = set()
+        self.warn_once = make_warn_once()
         self.unsent = deque[Retry](maxlen=_MOST_UNSENT)
         """Releases of slots. They go out with the next call that reaches the store."""
         self._sending = Lock()
@@ -138,11 +138,6 @@ class GuardedStore:
     def close(self) -> Steps[None]:
         with suppress(Exception):  # What cannot be closed is no use to keep, either.
             yield StoreCall(self.unguarded.close, self.unguarded.aclose, ())
-
-    def warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            log.warning("%s", message)
 
     def _attempt(self, call: StoreCall, now: int, if_unsent: Retry | None = None) -> Steps[Any]:
         if not self.breaker.lets_through(now):

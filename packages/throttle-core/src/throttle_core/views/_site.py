@@ -6,7 +6,7 @@ from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from .._base.checks import no_unknown_options, several
-from .._base.errors import ConfigError, log
+from .._base.errors import ConfigError, make_warn_once
 from .._base.processes import make_lock
 from .._http.request import Request
 from .._options import LimiterOptions
@@ -75,7 +75,7 @@ class Site:
         self._unlisted = WeakKeyDictionary[PlacedLimit, tuple[Rule, ...]]()
         """Limits that are on no route, such as one that a view builds for each request."""
         self._unlisted_ever = 0
-        self._warnings: set[str] = set()
+        self._warn_once = make_warn_once()
         names = "key", "safelist", "blocklist", "on_decision", "on_threshold"
         hooks = (self.limiter.options[name] for name in names)
         self._has_callbacks = _has_app_callback([each for hook in hooks for each in several(hook)])
@@ -162,9 +162,7 @@ class Site:
 
     def warn(self, message: str) -> None:
         """Log a warning, once for each message."""
-        if message not in self._warnings:
-            self._warnings.add(message)
-            log.warning("%s", message)
+        self._warn_once(message)
 
     def _register(self, placed: PlacedLimit, is_listed: bool) -> tuple[Rule, ...]:
         for rule, template in zip(placed.rules, placed.limit.templates, strict=True):
