@@ -180,7 +180,7 @@ def _check_deferred_before_throttles(cls: Any) -> None:
     own = vars(cls).get("check_throttles")
 
     def check_throttles(view: Any, request: Any) -> Any:
-        visit = getattr(getattr(request, STATE, None), "visit", None)
+        visit = getattr(getattr(find_http_request(request), STATE, None), "visit", None)
         if visit is not None and (refusal := visit.check_deferred(request)) is not None:
             refuse(request, refusal)
         return (own.__get__(view, cls) if own else super(cls, view).check_throttles)(request)

@@ -17,12 +17,12 @@ from django.utils.functional import SimpleLazyObject
 
 from throttle_core import ConfigError, Decision, Request
 from throttle_core.serving import Waiter, find_loop
-from throttle_core.views import Asked, PlacedLimit, Route, Rules, Visit
+from throttle_core.views import Asked, PlacedLimit, Route, Rules, Visit, describe_request
 
 from ._asgi import Exchange, find_exchange
 from ._internals import find_http_request
 from ._ninja import ValidatedParams, find_operation
-from ._request import STATE, describe, has_passed_middleware
+from ._request import STATE, has_passed_middleware
 from ._routes import find_class, find_match, is_drf_class
 from ._site import MIDDLEWARE, DjangoSite, get_site, has_middleware
 
@@ -48,16 +48,24 @@ class DjangoVisit(Visit):
     _postponed_waits: list[float] | None = None
 
     def describe(self, native: Any) -> Request:
-        """Describe Django's request or DRF's. Once it is resolved, the description is kept."""
+        """Describe Django's request or DRF's, which callbacks then get. A resolved one is kept."""
         earlier = self._description
         if earlier is not None and earlier.native is native:
             return earlier
-        description = describe(native, () if earlier is None else earlier.other_paths)
-        if description.params and (operation := find_operation(native)) is not None:
-            description.params = ValidatedParams(operation, native, description.params)
-        if getattr(native, "resolver_match", None) is not None:
-            self._description = description
-        return description
+        request: Any = find_http_request(native)
+        # A copy of a request in Django 4.2.0, and a mock from ninja's test client, lack attributes.
+        meta, match = request.META, getattr(request, "resolver_match", None)
+        path, params = getattr(request, "path_info", ""), {} if match is None else match.kwargs
+        if params and (operation := find_operation(native)) is not None:
+            params = ValidatedParams(operation, native, params)
+        meta.setdefault("REQUEST_METHOD", request.method)
+        peer, query = meta.get("REMOTE_ADDR"), meta.get("QUERY_STRING", "")
+        aliases = () if earlier is None else earlier.other_paths
+        # The headers come from META under ASGI too, since middleware may have changed them there.
+        found = describe_request(native, request.method, path, peer, query, meta, params, aliases)
+        found.raw = getattr(request, "scope", meta)
+        self._description = earlier if match is None else found
+        return found
 
     def locate(self, request: HttpRequest) -> tuple[Request, Route | None]:
         """For the site's check, return the request with its path's aliases, and its route."""
