@@ -73,3 +73,22 @@ def test_a_views_refusal_does_not_refuse_its_next_call(unchecked):
     assert not unchecked.charge(REQUEST, TOKENS, None, 11)
     assert unchecked.charge(REQUEST, TOKENS, None, 1)
     assert unchecked.decision
+
+
+def test_first_calls_that_overlap_are_both_part_of_the_request(unchecked):
+    def charge_too(request):
+        return str(unchecked.charge(request, TOKENS, None, 3).allowed)
+
+    slot = Rule("1 at once", name="slot", key=charge_too)
+    assert unchecked.charge(REQUEST, slot, None, None)
+    assert dict(unchecked.finish(200))["RateLimit-Remaining"] == "7"
+    unchecked.release()
+    assert unchecked.site.limiter.peek(slot, "True")
+
+
+def test_the_environ_holds_the_whole_requests_decision(unchecked):
+    request = RequestInfo(remote_addr="198.51.100.7", raw=(environ := {}))
+    unchecked.charge(request, Rule("100/hour", name="first"), None, None)
+    decision = environ["throttle.decision"]
+    unchecked.charge(request, TOKENS, None, 6)
+    assert (decision.rule, decision.remaining) == ("tokens", 4)

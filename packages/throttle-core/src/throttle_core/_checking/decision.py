@@ -98,7 +98,7 @@ class Decision:
     _on_lease: Callable[[], None] | None = None
     _is_answered = _awaits_status = _has_follow_up = False
     _visit_id = 0
-    """That of the visit which lets go of its request, if that is not the visit's first."""
+    """That of the visit which was given its request, and which lets go of that at its end."""
     # A refusal is rendered once:
     _message: str | None = None
     _response: Response | None = None

@@ -45,15 +45,6 @@ def join(call: Decision, parent: Decision) -> None:
         call._whole_request = whole if whole and not whole.admitted else None
 
 
-def put_above(call: Decision, empty: Decision) -> Decision:
-    """Make the first call of a request join an empty decision, which takes over the request."""
-    empty._is_answered, empty._has_follow_up = call._is_answered, call._has_follow_up
-    empty._refusal, empty._on_lease, call._on_lease = call._refusal, call._on_lease, None
-    join(call, empty)
-    call._serial = 0  # It was made before any that have joined it.
-    return empty
-
-
 def follow_up(call: Decision) -> None:
     """Note what is left to do for a call that was allowed: its `count_if`, and its slots."""
     call._awaits_status = any(charge.rule.count_if for charge, _ in call._parts)

@@ -93,12 +93,9 @@ class LoginAttempt:
         await arun(self._end_flight())
 
     def _start(self) -> Steps[Decision]:
-        visit, engine, request = self._visit, self._engine, self._request
-        if not visit.is_decided and visit._needs_site_check(request):
-            first = visit._plan_lists_only(request)
-            yield StoreCall(visit._decide, visit._adecide, (first, request))
-        elif not visit.is_decided:
-            visit._record(engine.start_empty(request, self._read_clock()), request, None, True)
+        visit, engine = self._visit, self._engine
+        if not visit.is_decided and (first := visit._plan_first(self._request)):
+            yield StoreCall(visit._decide, visit._adecide, (first, True))
         if not (visit.decision and self._asked):
             return visit.decision
         # If this request has made an attempt already, that one has failed.
@@ -111,7 +108,7 @@ class LoginAttempt:
                 continue
             if has_room and parts:
                 yield from self._begin_flight(parts)
-            call = engine.planner.for_call(self._asked, None, None, request)
+            call = engine.planner.for_call(self._asked, None, None, self._request)
             arguments = (*call, self._read_clock(), None, False, True)
             decision: Decision = yield StoreCall(engine.decide, engine.adecide, arguments)
             if decision:

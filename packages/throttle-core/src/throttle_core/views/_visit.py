@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from .._base.errors import ConfigError
 from .._base.lines import Waiter
 from .._checking.decision import Decision
 from .._checking.engine import find_joinable
-from .._checking.ledger import answer, judge, put_above
+from .._checking.ledger import answer, judge
 from .._checking.plan import Plan, is_covered
 from .._checking.planner import PerView
 from .._checking.queueing import wait_for_slots
@@ -18,7 +18,7 @@ from .._http.request import DECISION_KEY, Request, detach
 from .._http.response import NO_STORE, PROBLEMS, HeaderPairs
 from .._rules.rule import KeyedRule, Rule, takes_method
 from .._rules.rule_set import Asked, Rules
-from .._stores.protocol import Steps, StoreCall, arun, run
+from .._stores.protocol import Steps, arun, run
 from ..serving._keeper import Keeper
 from ._body import HeldBody
 from ._inbox import Inbox
@@ -63,10 +63,6 @@ class Visit:
     hang_up: type[Exception] = ConnectionAbortedError
 
     _decision: Decision | None = None
-    """That of the first call, which later ones join."""
-    _first_request: Request | None = None
-    _lacks_site_decision = False
-    """The first call was a view's, on a site that has no check of its own."""
     _site_refusal: Decision | None = None
     _keeper: Keeper | None = None
     _inbox: Inbox | None = None
@@ -128,8 +124,6 @@ class Visit:
         """
         if self._decision is None:
             raise ConfigError("this request has not been checked yet: ask from inside the view")
-        if self._lacks_site_decision and self._first_request is not None:
-            self._add_site_decision(self._decision, self._first_request)
         return self._decision
 
     @property
@@ -140,34 +134,42 @@ class Visit:
     def get_decision(self, request: Request) -> Decision:
         """Return `decision`, also where `enter` was skipped because the site has no check."""
         if self._decision is None and not self.site.checks_every_request():
-            self._decide(self._plan_lists_only(request), request)
+            self._decide(self._plan_lists_only(request), is_for_site=True)
         return self.decision
 
     def enter(self, request: Request, route: Route | None = None) -> Decision:
         """Just before the view, check the site's rules, `per_view` and the route's group limits."""
-        decision = self._decide(self._plan_entry(request, route), request)
+        decision = self._decide(self._plan_entry(request, route), is_for_site=True)
         if route is not None and route.group_limits and decision._allowed:
             decision = self.check(request, route.group_limits)
         return decision if decision._allowed else self._note_refusal(decision)
 
     async def aenter(self, request: Request, route: Route | None = None) -> Decision:
         """The async version of `enter`."""
-        decision = await self._adecide(self._plan_entry(request, route), request)
+        decision = await self._adecide(self._plan_entry(request, route), is_for_site=True)
         if route is not None and route.group_limits and decision._allowed:
             decision = await self.acheck(request, route.group_limits)
         return decision if decision._allowed else self._note_refusal(decision)
 
     def check(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
         """Charge a view's adjacent limits, all or none, as part of this request."""
-        if self.site.twins:
-            return run(self._check_with_repeats(request, limits))
-        return self._join(self._plan_check(request, limits), request, limits)
+        limits, repeats = self._split_off_repeats(limits) if self.site.twins else (limits, ())
+        decision = self._join(self._plan_check(request, limits), request, limits)
+        for each in repeats:
+            if decision._allowed:
+                again = self._join(self._plan_check(request, each), request, each, True)
+                decision = decision if again._allowed else again
+        return decision
 
     async def acheck(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
         """The async version of `check`."""
-        if self.site.twins:
-            return await arun(self._check_with_repeats(request, limits))
-        return await self._ajoin(self._plan_check(request, limits), request, limits)
+        limits, repeats = self._split_off_repeats(limits) if self.site.twins else (limits, ())
+        decision = await self._ajoin(self._plan_check(request, limits), request, limits)
+        for each in repeats:
+            if decision._allowed:
+                again = await self._ajoin(self._plan_check(request, each), request, each, True)
+                decision = decision if again._allowed else again
+        return decision
 
     def charge(self, request: Request, rule: Rules, key: Asked, cost: int | None) -> Decision:
         """Do what `Limiter.hit` does, as part of this request."""
@@ -197,12 +199,12 @@ class Visit:
 
     def leave(self, request: Request, route: Route | None) -> Decision:
         """Charge what is due of a request that was answered before it reached its view."""
-        decision = self._decide(self._plan_leaving(request, route), request)
+        decision = self._decide(self._plan_leaving(request, route), is_for_site=True)
         return decision if decision._allowed else self._note_refusal(decision)
 
     async def aleave(self, request: Request, route: Route | None) -> Decision:
         """The async version of `leave`."""
-        decision = await self._adecide(self._plan_leaving(request, route), request)
+        decision = await self._adecide(self._plan_leaving(request, route), is_for_site=True)
         return decision if decision._allowed else self._note_refusal(decision)
 
     @staticmethod
@@ -329,20 +331,6 @@ class Visit:
         now = round(self.site.limiter.clock() * 1000)
         return self._engine.peek(*self._engine.planner.for_call(rule, key, cost, request), now)
 
-    def _check_with_repeats(
-        self, request: Request, limits: Sequence[PlacedLimit]
-    ) -> Steps[Decision]:
-        def join(limits: Sequence[PlacedLimit], is_repeat: bool) -> StoreCall:
-            call = self._plan_check(request, limits)
-            return StoreCall(self._join, self._ajoin, (call, request, limits, is_repeat))
-
-        limits, repeats = self._split_off_repeats(limits)
-        decision: Decision = yield join(limits, False)
-        for each in repeats:
-            if decision._allowed and not (again := (yield join(each, True)))._allowed:
-                decision = again
-        return decision
-
     def _split_off_repeats(
         self, limits: Sequence[PlacedLimit]
     ) -> tuple[Sequence[PlacedLimit], Sequence[Sequence[PlacedLimit]]]:
@@ -379,60 +367,79 @@ class Visit:
             "have no callback."
         )
 
-    # The site's own calls come first, and a view's calls join them.
+    # The first call is the site's decision, and each later one joins it.
 
     def _join(
-        self, call: _Call, request: Request, limits: Sequence[PlacedLimit], is_repeat: bool = False
+        self,
+        call: _Call,
+        request: Request,
+        limits: Sequence[PlacedLimit],
+        skips_charged: bool = False,
     ) -> Decision:
-        if self._decision is None and self._needs_site_check(request):
-            self._decide(self._plan_lists_only(request), request)
-        if self._decision is not None and not self.decision._allowed:
-            return self._decision
-        decision = self._decide(call, request, False, is_repeat)
+        if self._decision is None and (first := self._plan_first(request)):
+            self._decide(first, is_for_site=True)
+        if not (decision := self.decision)._allowed:
+            return decision
+        decision = self._decide(call, False, skips_charged)
+        if decision._request is request:
+            decision._visit_id = id(self)
         if self.per_view_due:
             self._update_per_view(decision, limits)
         return decision
 
     async def _ajoin(
-        self, call: _Call, request: Request, limits: Sequence[PlacedLimit], is_repeat: bool = False
+        self,
+        call: _Call,
+        request: Request,
+        limits: Sequence[PlacedLimit],
+        skips_charged: bool = False,
     ) -> Decision:
-        if self._decision is None and self._needs_site_check(request):
-            await self._adecide(self._plan_lists_only(request), request)
-        if self._decision is not None and not self.decision._allowed:
-            return self._decision
-        decision = await self._adecide(call, request, False, is_repeat)
+        if self._decision is None and (first := self._plan_first(request)):
+            await self._adecide(first, is_for_site=True)
+        if not (decision := self.decision)._allowed:
+            return decision
+        decision = await self._adecide(call, False, skips_charged)
+        if decision._request is request:
+            decision._visit_id = id(self)
         if self.per_view_due:
             self._update_per_view(decision, limits)
         return decision
 
-    def _needs_site_check(self, request: Request) -> bool:
-        """Whether a view's check that comes first must try the lists, or join an outer layer."""
-        return not self.has_entered or (
-            isinstance(request.raw, dict) and DECISION_KEY in request.raw
-        )
+    def _plan_first(self, request: Request) -> _Call | None:
+        """For a view's check that has no decision to join. None if an empty one will do."""
+        if not self.has_entered or (isinstance(request.raw, dict) and DECISION_KEY in request.raw):
+            # Only the lists: the site's rules still wait for all of the app's middleware to run.
+            return self._plan_lists_only(request)
+        now = round(self.site.limiter.clock() * 1000)
+        self._begin(self._engine.start_empty(request, now), request, None)
+        return None
 
-    def _decide(
-        self, call: _Call, request: Request, is_for_site: bool = True, skips_charged: bool = True
-    ) -> Decision:
-        within = self._find_outer(request) if is_for_site else self._decision
-        (plan, charged, asked), now = call, round(self.site.limiter.clock() * 1000)
-        decision = self._engine.decide(
-            plan, charged, asked, now, within, skips_charged, False, self._queue
-        )
-        self._record(decision, request, within, is_for_site)
+    def _decide(self, call: _Call, is_for_site: bool, skips_charged: bool = False) -> Decision:
+        within = self._find_outer(call[1]) if is_for_site else self._decision
+        now = round(self.site.limiter.clock() * 1000)
+        skips_charged |= is_for_site
+        decision = self._engine.decide(*call, now, within, skips_charged, False, self._queue)
+        if self._decision is None:
+            self._begin(decision, call[1], within)
+        if decision._failures:
+            decision._raise_error()
         if decision._needs_follow_up and decision is not within and decision.delay:
             self.sleep(decision.delay)
         return decision
 
     async def _adecide(
-        self, call: _Call, request: Request, is_for_site: bool = True, skips_charged: bool = True
+        self, call: _Call, is_for_site: bool, skips_charged: bool = False
     ) -> Decision:
-        within = self._find_outer(request) if is_for_site else self._decision
-        (plan, charged, asked), now = call, round(self.site.limiter.clock() * 1000)
+        within = self._find_outer(call[1]) if is_for_site else self._decision
+        now = round(self.site.limiter.clock() * 1000)
+        skips_charged |= is_for_site
         decision = await self._engine.adecide(
-            plan, charged, asked, now, within, skips_charged, False, self._aqueue
+            *call, now, within, skips_charged, False, self._aqueue
         )
-        self._record(decision, request, within, is_for_site)
+        if self._decision is None:
+            self._begin(decision, call[1], within)
+        if decision._failures:
+            decision._raise_error()
         if decision._needs_follow_up and decision is not within:
             if decision.delay:
                 await self._sleep_watching(self.asleep(decision.delay))
@@ -462,35 +469,22 @@ class Visit:
     def _find_outer(self, request: Any) -> Decision | None:
         """What the site's check joins: this visit's decision, or an outer layer's."""
         if self._decision is not None:
-            return find_joinable(self.decision)
+            return find_joinable(self._decision)
         if not isinstance(raw := request.raw, dict) or DECISION_KEY not in raw:
             return None
         if self.site in raw.get(_SITES_KEY, ()):
             return None  # The environ is being used again, or was copied for a sub-request.
         return find_joinable(raw[DECISION_KEY])
 
-    def _record(
-        self, decision: Decision, request: Request, within: Decision | None, is_for_site: bool
-    ) -> None:
-        if self._decision is None:
-            self._decision, self._first_request = decision, request
-            self.is_repeat, self._lacks_site_decision = decision is within, not is_for_site
-            if not (is_for_site or decision._allowed):
-                self._add_site_decision(decision, request)  # The app may catch the refusal.
-            if isinstance(raw := request.raw, dict):
-                # In place: a layer further in joins the decision, and one further out may read it.
-                passed = () if within is None else raw.get(_SITES_KEY, ())
-                raw[DECISION_KEY], raw[_SITES_KEY] = self._decision, (*passed, self.site)
-            self._watch_for_slots()
-        elif request is not self._first_request and request is decision._request:
+    def _begin(self, decision: Decision, request: Any, outer: Decision | None) -> None:
+        self._decision, self.is_repeat = decision, decision is outer
+        if not self.is_repeat:
             decision._visit_id = id(self)
-        if decision._failures:
-            decision._raise_error()
-
-    def _add_site_decision(self, first: Decision, request: Request) -> None:
-        """A site with no check has an empty decision, which is made only once it is needed."""
-        self._lacks_site_decision = False
-        self._decision = put_above(first, self._engine.start_empty(request, first._now))
+        if isinstance(raw := request.raw, dict):
+            # In place: a layer further in joins the decision, and one further out may read it.
+            passed = () if outer is None else raw.get(_SITES_KEY, ())
+            raw[DECISION_KEY], raw[_SITES_KEY] = decision, (*passed, self.site)
+        self._watch_for_slots()
 
     def _watch_for_slots(self) -> None:
         """Most requests take no slot, so a keeper is made only when one does."""
@@ -523,13 +517,13 @@ class Visit:
         if self._inbox is not None:
             self._inbox.close()
             self._inbox = None
-        if decision is not None and (first := self._first_request) is not None:
+        if decision is not None:
             decision._on_lease = decision._on_lease if keeper else None
-            detach(first)
-            for call in decision._list_calls() if decision._joined else ():
+            detached = None
+            for call in decision._list_calls():
                 # The request of a layer further in may live on, in a streamed body.
-                if call._visit_id == id(self) and call._request is not None:
-                    detach(call._request)
+                if call._visit_id == id(self) and call._request is not detached:
+                    detach(detached := cast(Request, call._request))
         return keeper, decision
 
 
