@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from throttle_core import ConfigError, Reason, RequestInfo, Rule
-from throttle_core.views import Site, Visit, describe_request
+from throttle_core.views import LoginAttempt, Site, Visit, describe_request
 
 
 @pytest.mark.parametrize("raw", [None, SimpleNamespace(body=""), {"body": ""}])
@@ -92,3 +92,25 @@ def test_the_environ_holds_the_whole_requests_decision(unchecked):
     decision = environ["throttle.decision"]
     unchecked.charge(request, TOKENS, None, 6)
     assert (decision.rule, decision.remaining) == ("tokens", 4)
+
+
+@pytest.mark.parametrize("inner", ["charge", "login"])
+def test_a_sites_callback_may_make_the_requests_first_call(clock, inner):
+    def find_user(request):
+        if inner == "charge":
+            visit.charge(request, Rule("100/hour", name="tokens"), "ann", None)
+        else:
+            attempt = LoginAttempt(visit, request, "ann")
+            assert attempt.start()
+            attempt.succeed()
+        return "ann"
+
+    failures = Rule("1/hour", name="failures", key=find_user, count_if=lambda status: status == 401)
+    rules = [failures, Rule("1 at once; 5/hour", name="all")]
+    site, seen = Site({"clock": clock, "rules": rules, "login": None}), []
+    for _ in range(3):
+        visit = Visit(site)
+        seen.append((visit.enter(REQUEST).allowed, "RateLimit-Limit" in dict(visit.finish(200))))
+        visit.release()
+    assert seen == [(True, True)] * 3
+    assert site.limiter.peek("all", REQUEST).allowed

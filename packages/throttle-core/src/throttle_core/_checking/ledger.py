@@ -45,6 +45,13 @@ def join(call: Decision, parent: Decision) -> None:
         call._whole_request = whole if whole and not whole.admitted else None
 
 
+def join_late(call: Decision, parent: Decision) -> None:
+    """Join a call that has been concluded already."""
+    join(call, parent)
+    if call._allowed:
+        follow_up(call)
+
+
 def follow_up(call: Decision) -> None:
     """Note what is left to do for a call that was allowed: its `count_if`, and its slots."""
     call._awaits_status = any(charge.rule.count_if for charge, _ in call._parts)

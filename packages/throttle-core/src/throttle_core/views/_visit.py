@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from .._base.errors import ConfigError
 from .._base.lines import Waiter
 from .._checking.decision import Decision
 from .._checking.engine import find_joinable
-from .._checking.ledger import answer, judge
+from .._checking.ledger import answer, join_late, judge
 from .._checking.plan import Plan, is_covered
 from .._checking.planner import PerView
 from .._checking.queueing import wait_for_slots
@@ -18,7 +18,7 @@ from .._http.request import DECISION_KEY, Request, detach
 from .._http.response import NO_STORE, PROBLEMS, HeaderPairs
 from .._rules.rule import KeyedRule, Rule, takes_method
 from .._rules.rule_set import Asked, Rules
-from .._stores.protocol import Steps, arun, run
+from .._stores.protocol import Steps, StoreCall, arun, run
 from ..serving._keeper import Keeper
 from ._body import HeldBody
 from ._inbox import Inbox
@@ -153,23 +153,15 @@ class Visit:
 
     def check(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
         """Charge a view's adjacent limits, all or none, as part of this request."""
-        limits, repeats = self._split_off_repeats(limits) if self.site.twins else (limits, ())
-        decision = self._join(self._plan_check(request, limits), request, limits)
-        for each in repeats:
-            if decision._allowed:
-                again = self._join(self._plan_check(request, each), request, each, True)
-                decision = decision if again._allowed else again
-        return decision
+        if self.site.twins:
+            return run(self._check_with_repeats(request, limits))
+        return self._join(self._plan_check(request, limits), request, limits)
 
     async def acheck(self, request: Request, limits: Sequence[PlacedLimit]) -> Decision:
         """The async version of `check`."""
-        limits, repeats = self._split_off_repeats(limits) if self.site.twins else (limits, ())
-        decision = await self._ajoin(self._plan_check(request, limits), request, limits)
-        for each in repeats:
-            if decision._allowed:
-                again = await self._ajoin(self._plan_check(request, each), request, each, True)
-                decision = decision if again._allowed else again
-        return decision
+        if self.site.twins:
+            return await arun(self._check_with_repeats(request, limits))
+        return await self._ajoin(self._plan_check(request, limits), request, limits)
 
     def charge(self, request: Request, rule: Rules, key: Asked, cost: int | None) -> Decision:
         """Do what `Limiter.hit` does, as part of this request."""
@@ -331,6 +323,20 @@ class Visit:
         now = round(self.site.limiter.clock() * 1000)
         return self._engine.peek(*self._engine.planner.for_call(rule, key, cost, request), now)
 
+    def _check_with_repeats(
+        self, request: Request, limits: Sequence[PlacedLimit]
+    ) -> Steps[Decision]:
+        def check(limits: Sequence[PlacedLimit], skips_charged: bool) -> StoreCall:
+            call = self._plan_check(request, limits)
+            return StoreCall(self._join, self._ajoin, (call, request, limits, skips_charged))
+
+        limits, repeats = self._split_off_repeats(limits)
+        decision: Decision = yield check(limits, skips_charged=False)
+        for each in repeats:
+            if decision and not (again := (yield check(each, skips_charged=True))):
+                decision = again
+        return decision
+
     def _split_off_repeats(
         self, limits: Sequence[PlacedLimit]
     ) -> tuple[Sequence[PlacedLimit], Sequence[Sequence[PlacedLimit]]]:
@@ -378,8 +384,8 @@ class Visit:
     ) -> Decision:
         if self._decision is None and (first := self._plan_first(request)):
             self._decide(first, is_for_site=True)
-        if not (decision := self.decision)._allowed:
-            return decision
+        if self._decision is not None and not self._decision._allowed:
+            return self._decision
         decision = self._decide(call, False, skips_charged)
         if decision._request is request:
             decision._visit_id = id(self)
@@ -396,8 +402,8 @@ class Visit:
     ) -> Decision:
         if self._decision is None and (first := self._plan_first(request)):
             await self._adecide(first, is_for_site=True)
-        if not (decision := self.decision)._allowed:
-            return decision
+        if self._decision is not None and not self._decision._allowed:
+            return self._decision
         decision = await self._adecide(call, False, skips_charged)
         if decision._request is request:
             decision._visit_id = id(self)
@@ -415,12 +421,15 @@ class Visit:
         return None
 
     def _decide(self, call: _Call, is_for_site: bool, skips_charged: bool = False) -> Decision:
-        within = self._find_outer(call[1]) if is_for_site else self._decision
+        (plan, request, asked), is_first = call, self._decision is None
+        within = self._find_outer(request) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
         skips_charged |= is_for_site
-        decision = self._engine.decide(*call, now, within, skips_charged, False, self._queue)
-        if self._decision is None:
-            self._begin(decision, call[1], within)
+        decision = self._engine.decide(
+            plan, request, asked, now, within, skips_charged, False, self._queue
+        )
+        if is_first:
+            self._begin(decision, request, within)
         if decision._failures:
             decision._raise_error()
         if decision._needs_follow_up and decision is not within and decision.delay:
@@ -430,14 +439,15 @@ class Visit:
     async def _adecide(
         self, call: _Call, is_for_site: bool, skips_charged: bool = False
     ) -> Decision:
-        within = self._find_outer(call[1]) if is_for_site else self._decision
+        (plan, request, asked), is_first = call, self._decision is None
+        within = self._find_outer(request) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
         skips_charged |= is_for_site
         decision = await self._engine.adecide(
-            *call, now, within, skips_charged, False, self._aqueue
+            plan, request, asked, now, within, skips_charged, False, self._aqueue
         )
-        if self._decision is None:
-            self._begin(decision, call[1], within)
+        if is_first:
+            self._begin(decision, request, within)
         if decision._failures:
             decision._raise_error()
         if decision._needs_follow_up and decision is not within:
@@ -477,6 +487,13 @@ class Visit:
         return find_joinable(raw[DECISION_KEY])
 
     def _begin(self, decision: Decision, request: Any, outer: Decision | None) -> None:
+        if self._decision is not None:
+            # A callback or another thread has begun the request meanwhile, as a lazy user does
+            # that signs in. This call must still be part of it, or its slots would never be freed.
+            if outer is not decision and outer is not self._decision:
+                decision._visit_id = id(self)
+                join_late(decision, self._decision)
+            return
         self._decision, self.is_repeat = decision, decision is outer
         if not self.is_repeat:
             decision._visit_id = id(self)
@@ -519,11 +536,11 @@ class Visit:
             self._inbox = None
         if decision is not None:
             decision._on_lease = decision._on_lease if keeper else None
-            detached = None
+            ours, detached = id(self), None
             for call in decision._list_calls():
                 # The request of a layer further in may live on, in a streamed body.
-                if call._visit_id == id(self) and call._request is not detached:
-                    detach(detached := cast(Request, call._request))
+                if call._visit_id == ours and call._request is not detached and call._request:
+                    detach(detached := call._request)
         return keeper, decision
 
 
