@@ -171,6 +171,23 @@ def test_middleware_may_authenticate_above_ours_or_below(guarded, kind, place, r
     assert len(Spy.calls) == 3
 
 
+def name_the_user(get_response):
+    def middleware(request):
+        response = get_response(request)
+        response["X-User"] = auth.authenticate(request, **request.GET.dict())
+        return response
+
+    return middleware
+
+
+def test_middleware_above_ours_may_authenticate_after_the_view(guarded, kind):
+    layers = [f"{__name__}.name_the_user", *MIDDLEWARE]
+    app = guarded(kind=kind, MIDDLEWARE=layers, login={"pair": "1/hour"})
+    replies = [app.get(f"/me?username=guarded&password={each}") for each in ("right", "a", "right")]
+    seen = [(each.status, each.headers["X-User"]) for each in replies]
+    assert seen == [(200, "guarded"), (200, "None"), (200, "None")]
+
+
 def test_drf_renders_the_refusal_and_a_callback_may_read_the_user(guarded, kind):
     from rest_framework.decorators import api_view
 

@@ -20,7 +20,7 @@ from throttle_core.views import LoginAttempt
 from ._errors import Refused
 from ._internals import find_http_request
 from ._refusal import arefuse, refuse
-from ._request import has_passed_middleware
+from ._request import STATE
 from ._site import find_guard, get_site
 from ._visit import ensure_visit
 
@@ -86,8 +86,8 @@ class LoginGuard:
 
         Raises:
             Refused: There have been too many failures.
-            PermissionDenied: No backend accepts the password, or the attempt is refused before the
-                request has reached `ThrottleMiddleware`. Django then tries no further backend.
+            PermissionDenied: No backend accepts the password, or the attempt is refused in
+                middleware above ours. Django then tries no further backend.
         """
         if not _is_guarded(request, credentials):
             return None
@@ -149,7 +149,7 @@ def _deny_if_nobody_can_render(request: object) -> Iterator[None]:
     try:
         yield
     except Refused:
-        if has_passed_middleware(request) or not isinstance(request, WSGIRequest | ASGIRequest):
+        if getattr(request, STATE).is_inside or not isinstance(request, WSGIRequest | ASGIRequest):
             raise
         ensure_visit(request).raised = None
         raise PermissionDenied from None

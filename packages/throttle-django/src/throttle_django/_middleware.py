@@ -56,7 +56,7 @@ class ThrottleMiddleware:
             return self.get_response(request)
         elif state.visit is not None and state.visit.exchange is None:
             state.visit.renew_with(threading)  # Middleware above ours has charged the request.
-        state.middleware = self
+        state.middleware, state.is_inside = self, True
         if self._is_async:
             return self._acall(request, state)
         try:
@@ -75,6 +75,8 @@ class ThrottleMiddleware:
             if state.visit is not None:
                 state.visit.release()
             raise
+        finally:
+            state.is_inside = False
 
     async def _acall(self, request: HttpRequest, state: RequestState) -> HttpResponseBase:
         site, exchange = get_site(), find_exchange(request)
@@ -103,6 +105,8 @@ class ThrottleMiddleware:
             if exchange is None and state.visit is not None and state.visit.holds_slots:
                 await state.visit.arelease(after=wait_for_thread)
             raise
+        finally:
+            state.is_inside = False
 
     def process_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
         """Check the site's limits just before the view, and return the refusal if there is one."""

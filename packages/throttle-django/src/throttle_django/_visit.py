@@ -210,10 +210,12 @@ class RequestState:
 
     Attributes:
         middleware: The `ThrottleMiddleware` that the request has passed.
+        is_inside: Whether that middleware is waiting for the response, and can render a refusal.
         visit: A request gets one only when something checks it.
     """
 
     middleware: Any = None
+    is_inside = False
     visit: DjangoVisit | None = None
 
     def __init__(self, request: HttpRequest) -> None:

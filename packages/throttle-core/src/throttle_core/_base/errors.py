@@ -5,7 +5,6 @@ import logging
 import re
 import reprlib
 from collections.abc import Callable, Iterable
-from functools import cache, partial
 from urllib.parse import unquote
 
 log = logging.getLogger("throttle")
@@ -19,7 +18,14 @@ _PASSWORD_OF_URL = re.compile(
 
 def make_warn_once() -> Callable[[str], None]:
     """A function that logs each warning only the first time that it is given."""
-    return cache(partial(log.warning, "%s"))
+    logged: set[str] = set()
+
+    def warn_once(message: str) -> None:
+        if message not in logged:
+            logged.add(message)  # First, since a log handler may use the limiter.
+            log.warning("%s", message)
+
+    return warn_once
 
 
 def without_passwords(message: str, url: str) -> str:
