@@ -7,7 +7,7 @@ from weakref import WeakMethod
 
 from .._checking.decision import Decision, check_decision
 from .._limiter import Limiter
-from ._loops import start_task, wait_for_task
+from ._loops import start_task, wait_for_any
 
 _RENEWALS_PER_LEASE = 3
 _LONGEST_WAIT_FOR_A_VIEW = 0.25
@@ -71,7 +71,7 @@ class Keeper:
             await self._releasing(after)
         else:
             task = start_task(self._loop, self._releasing(after))
-            await wait_for_task(self._loop, task, _LONGEST_WAIT_FOR_A_VIEW if after else None)
+            await wait_for_any([task], _LONGEST_WAIT_FOR_A_VIEW if after else None)
 
     def stop(self) -> None:
         """Stop renewing, from any thread. The caller then releases the slots itself."""

@@ -1,7 +1,7 @@
 """Async calls: finding their event loop, and finishing those whose caller is cancelled."""
 
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -58,7 +58,7 @@ async def apply_or_undo(
                 await apply(refund)
 
     try:
-        await wait_for_task(loop, call)
+        await wait_for_any([call])
     except BaseException:
         if not loop.is_closed():
             start_task(loop, undo())
@@ -75,15 +75,21 @@ def start_task(loop: Any, work: Coroutine[Any, Any, object]) -> Any:
     return task
 
 
-async def wait_for_task(loop: Any, task: Any, at_most: float | None = None) -> None:
-    """To cancel this wait leaves the task running."""
+async def wait_for_any(tasks: Sequence[Any], at_most: float | None = None) -> None:
+    """Cancelling this wait leaves the tasks running."""
+    loop = tasks[0].get_loop()
     ended = loop.create_future()
 
     def end(*_: object) -> None:
         if not ended.done():
             ended.set_result(None)
 
-    task.add_done_callback(end)
+    for task in tasks:
+        task.add_done_callback(end)
     if at_most:
         loop.call_later(at_most, end)
-    await ended
+    try:
+        await ended
+    finally:
+        for task in tasks:
+            task.remove_done_callback(end)

@@ -1,7 +1,9 @@
 """An ASGI request's messages, read ahead while it is queued, to notice a client that hangs up."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
+
+from ..serving._loops import wait_for_any
 
 # A disconnect arrives behind the body, so the body has to be buffered. These bound the buffer.
 _MOST_BYTES = 256 * 1024
@@ -47,7 +49,7 @@ class Inbox:
                 if timer.done() or not self._keep_reading(loop):
                     await timer
                     return True
-                await _wait_for_any([timer, self._reads[-1]])
+                await wait_for_any([timer, self._reads[-1]])
             return False
         finally:
             timer.cancel()
@@ -64,7 +66,7 @@ class Inbox:
     async def _take_oldest(self) -> Any:
         # A reader that is cancelled, as by Starlette's `is_disconnected`, leaves its message here.
         if not (oldest := self._reads[0]).done():
-            await _wait_for_any([oldest])
+            await wait_for_any([oldest])
         if oldest not in self._reads:  # Another reader has taken it.
             return await self.receive()
         return self._reads.pop(0).result()
@@ -89,20 +91,3 @@ class Inbox:
             return False
         self._reads.append(loop.create_task(self._read()))
         return True
-
-
-async def _wait_for_any(tasks: Sequence[Any]) -> None:
-    """Cancelling this wait leaves the tasks running."""
-    ended = tasks[0].get_loop().create_future()
-
-    def end(_: object) -> None:
-        if not ended.done():
-            ended.set_result(None)
-
-    for task in tasks:
-        task.add_done_callback(end)
-    try:
-        await ended
-    finally:
-        for task in tasks:
-            task.remove_done_callback(end)
