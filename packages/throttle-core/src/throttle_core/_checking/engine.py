@@ -22,8 +22,9 @@ from .._stores.guard import DirectStore, GuardedStore
 from .._stores.memory import MemoryStore
 from .._stores.protocol import DefaultStore, Steps, Store, StoreCall, arun, run
 from .._stores.swaps import MANUAL_SUFFIX, lengthen_bans
-from .charges import Charge, MemoryKeys, SharedKeys
+from .charges import Charge
 from .decision import Decision, check_decision
+from .key_format import MemoryKeys, SharedKeys
 from .leases import release
 from .ledger import follow_up, join
 from .plan import Plan

@@ -23,8 +23,9 @@ from .._rules.rule import (
 )
 from .._rules.rule_set import DEFAULT, Asked, Rules, RuleSet
 from .._stores.swaps import MANUAL_SUFFIX
-from .charges import Charges, SharedKeys, check_cost
+from .charges import Charges, check_cost
 from .identities import ControlChecks, Identities
+from .key_format import SharedKeys
 from .plan import Plan, Step, can_replace
 
 _ONE_RULE = (str, Rule)
