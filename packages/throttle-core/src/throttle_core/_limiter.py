@@ -11,7 +11,7 @@ from ._checking.charges import check_cost
 from ._checking.decision import Decision, check_decision
 from ._checking.engine import Engine, find_joinable
 from ._checking.leases import release, renew
-from ._checking.ledger import answer, judge, settle
+from ._checking.ledger import answer, apply_count_if, settle
 from ._http.proxies import Proxies
 from ._http.request import Request
 from ._http.response import HeaderPairs
@@ -145,7 +145,7 @@ class Limiter:
         of the tightest quota of the decision and of the calls that joined it, after any settlement.
         """
         if check_decision(decision)._has_follow_up:
-            run(judge(decision, status, self._to_milliseconds(now)))
+            run(apply_count_if(decision, status, self._to_milliseconds(now)))
         return answer(decision, status, self.engine.styles)
 
     async def afinish(
@@ -153,7 +153,7 @@ class Limiter:
     ) -> HeaderPairs:
         """The async version of `finish`."""
         if check_decision(decision)._has_follow_up:
-            await arun(judge(decision, status, self._to_milliseconds(now)))
+            await arun(apply_count_if(decision, status, self._to_milliseconds(now)))
         return answer(decision, status, self.engine.styles)
 
     def hit(
@@ -188,7 +188,7 @@ class Limiter:
         call = self._planner.for_call(
             rule, key, cost, None if within is None else _find_request(within)
         )
-        return self.engine.decide(*call, self._to_milliseconds(now), within, False, will_retry)
+        return self.engine.decide(*call, self._to_milliseconds(now), within, will_retry=will_retry)
 
     async def ahit(
         self,
@@ -205,7 +205,7 @@ class Limiter:
             rule, key, cost, None if within is None else _find_request(within)
         )
         return await self.engine.adecide(
-            *call, self._to_milliseconds(now), within, False, will_retry
+            *call, self._to_milliseconds(now), within, will_retry=will_retry
         )
 
     def report(self, decision: Decision) -> None:

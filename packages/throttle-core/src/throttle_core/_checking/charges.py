@@ -64,13 +64,13 @@ class Charge:
     """Its last two changes read the thresholds that have been reported, and spend from the plan."""
     may_wait: bool
     """It takes slots, and its `max_delay` lets a request wait for them."""
-    is_a_guard: bool
+    counts_in_outage: bool
     """It has a ban, `count_if`, slots or a calendar, so by default an outage does not lift it."""
     shows_key: bool
     """The rule has `show_key`, and the key is the one that it has declared not secret."""
 
 
-class Charges:
+class ChargeCompiler:
     """Compiles a rule once for each limit and cost, so that a request only fills in its client."""
 
     def __init__(
@@ -200,7 +200,7 @@ class Charges:
             ),
             notifies=notifies,
             may_wait=bool(takes_slots and rule.max_delay and cost and not rule.dry_run),
-            is_a_guard=any(
+            counts_in_outage=any(
                 (rule.ban, rule.count_if, takes_slots, self.find_algorithm(rule) == "calendar")
             ),
             shows_key=rule.show_key,

@@ -98,7 +98,7 @@ class Decision:
     _on_lease: Callable[[], None] | None = None
     _is_answered = _awaits_status = _has_follow_up = False
     _visit_id = 0
-    """That of the visit which was given its request, and which lets go of that at its end."""
+    """The id of the visit that must detach this call's request when it ends."""
     # A refusal is rendered once:
     _message: str | None = None
     _response: Response | None = None

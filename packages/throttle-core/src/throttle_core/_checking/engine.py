@@ -20,7 +20,7 @@ from .._http.request import Request, has_same_sender
 from .._rules.rule import KeyedRule, Rule
 from .._stores.guard import DirectStore, GuardedStore
 from .._stores.memory import MemoryStore
-from .._stores.protocol import DefaultStore, Steps, Store, StoreCall, arun, run
+from .._stores.protocol import DefaultStore, Step, Steps, Store, arun, run
 from .._stores.swaps import MANUAL_SUFFIX, lengthen_bans
 from .charges import Charge
 from .decision import Decision, check_decision
@@ -128,9 +128,7 @@ class Engine:
     def attempt(self, decision: Decision) -> Steps[Outcome | None]:
         """Charge a prepared call, in place of its last attempt, and tell nobody yet."""
         counting, decision._degraded, decision._outcome = self._counting, False, None
-        outcome: Outcome | None = yield StoreCall(
-            counting.apply, counting.aapply, (decision._batch,)
-        )
+        outcome: Outcome | None = yield Step(counting.apply, counting.aapply, (decision._batch,))
         if outcome is None:
             self._decide_without_store(decision)
             return None
@@ -200,8 +198,8 @@ class Engine:
         """Returns whether the request has been charged all of it already."""
         calls = within._find_root()._list_calls()
         ours = [each for each in calls if each._store.location == self.store.location]
-        charged = {counter for each in ours if each._allowed for counter in _list_counters(each)}
-        pairs = zip(decision._parts, _list_counters(decision), strict=True)
+        charged = {counter for each in ours if each._allowed for counter in _list_charge_ids(each)}
+        pairs = zip(decision._parts, _list_charge_ids(decision), strict=True)
         decision._set_parts([part for part, counter in pairs if counter not in charged])
         return bool(ours) and decision._allowed and not (decision._parts or decision._failures)
 
@@ -246,7 +244,7 @@ class Engine:
         """Follow the strictest `on_store_error` among the call's rules."""
 
         def choose(charge: Charge) -> StoreErrorPolicy:
-            must_count = charge.is_a_guard or self.store.must_count
+            must_count = charge.counts_in_outage or self.store.must_count
             return (
                 charge.rule.on_store_error
                 or self._on_store_error
@@ -286,7 +284,7 @@ class Engine:
             )
 
 
-def _list_counters(call: Decision) -> list[object]:
+def _list_charge_ids(call: Decision) -> list[object]:
     """What each of its parts charges. One that costs nothing has not paid for one that does."""
     return [(keys, charge.rates, charge.cost > 0) for charge, keys in call._list_keys()]
 

@@ -16,7 +16,7 @@ from .._rules.paths import readings
 from .._rules.router import RequestList
 from .._rules.rule import Rule
 from .._rules.rule_set import RuleSet
-from .charges import Charges
+from .charges import ChargeCompiler
 from .decision import Part
 
 
@@ -113,7 +113,9 @@ def _has_preflight_headers(request: Request) -> bool:
 class ControlChecks:
     """What the controls in force make of a call: a block, an allow, or other rates."""
 
-    def __init__(self, identities: Identities, charges: Charges, lists: Sequence[RequestList]):
+    def __init__(
+        self, identities: Identities, charges: ChargeCompiler, lists: Sequence[RequestList]
+    ):
         self._identities, self._charges, self._lists = identities, charges, lists
         self._active = ActiveControls()
         self.is_in_use = False

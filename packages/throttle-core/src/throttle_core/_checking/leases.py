@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from .._counting.advance import Outcome
-from .._counting.batch import Batch, Change, doing
+from .._counting.batch import Batch, Change, with_action
 from .._stores.guard import GuardedStore
 from .._stores.protocol import Steps, do_all
 from .decision import Decision
@@ -108,7 +108,7 @@ def _release(lease: _Lease, now: int, is_late: bool = False) -> Steps[bool]:
 
 
 def _settle(lease: _Lease, amount: int, expiry: int, now: int) -> Steps[Outcome | None]:
-    change = replace(doing("settle", lease.change), amount=amount, window=expiry)
+    change = replace(with_action("settle", lease.change), amount=amount, window=expiry)
     batch = Batch([lease.key], [change], now)
     if lease.is_local:
         return lease.store.amend_locally(batch)

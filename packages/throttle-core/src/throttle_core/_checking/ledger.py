@@ -88,7 +88,7 @@ def settle(decision: Decision, cost: int, rules: Collection[str] | None, now: in
     return bool(jobs) and (yield from do_all(jobs))
 
 
-def judge(decision: Decision, status: int, now: int) -> Steps[None]:
+def apply_count_if(decision: Decision, status: int, now: int) -> Steps[None]:
     """Make the refunds and start the bans that `count_if` calls for."""
     for call in decision._list_calls():
         with call._store.lock.get():

@@ -13,13 +13,13 @@ from .._http.response import Reason
 from .._rules.router import RequestList
 from .._rules.rule import KeyedRule, Rule, list_callbacks
 from .._rules.rule_set import namesakes_error
-from .charges import Charge, Charges, check_cost
+from .charges import Charge, ChargeCompiler, check_cost
 from .decision import Decision, Part
 from .identities import Caller, ControlChecks, Identities
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class PlannedRule:
     """A rule under one limiter's options, as one plan applies it."""
 
     rule: Rule
@@ -34,14 +34,14 @@ class Plan:
     """The lists and rules that can apply to one method and path, one view, or one call."""
 
     identities: Identities
-    charges: Charges
+    charges: ChargeCompiler
     rules: Sequence[Rule]
-    steps: Sequence[Step] = ()
+    planned: Sequence[PlannedRule] = ()
     lists: Sequence[tuple[RequestList, bool]] = ()
     """The safelist and then the blocklist, each with whether it holds this plan's path."""
     controls: ControlChecks | None = None
     reads_request: bool = False
-    """Whether any step needs more than the client's address."""
+    """Whether any rule needs more than the client's address."""
     is_call: bool = False
     """App code named the rules, so their conditions are not consulted, and errors are raised."""
     has_namesakes: bool = False
@@ -62,7 +62,7 @@ class Plan:
             request: None for a call with bare keys.
             now: The time in milliseconds.
             client: The request's client, if it is known already.
-            asked: For a call, what it gave for each step instead of the rule's own.
+            asked: For a call, what it gave for each rule instead of the rule's own.
         """
         if client is None:
             client = NOBODY if request is None else self.identities.clients.find(request)
@@ -75,8 +75,8 @@ class Plan:
             parts = self._list_parts(decision, caller, asked, None)
         if self.on_failure and (failure := decision._take_error()):
             self.on_failure(failure)
-            plain = [step for step in self.steps if not list_callbacks(step.rule)]
-            return replace(self, steps=plain, reads_request=False).prepare(request, now, client)
+            plain = [each for each in self.planned if not list_callbacks(each.rule)]
+            return replace(self, planned=plain, reads_request=False).prepare(request, now, client)
         decision._set_parts(parts)
         return decision
 
@@ -87,20 +87,26 @@ class Plan:
         asked: Sequence[KeyedRule],
         controls: ControlChecks | None,
     ) -> list[Part]:
-        """Let the lists and the controls decide if they can, and return what is left to charge."""
+        """Let the lists and the controls decide if they can, and return what is left to charge.
+
+        The lists come first, then the controls of the address, and then those of the rules' keys.
+        `may_be_forged` means that the safelist or an allow holds the request only by an address
+        which anybody could have put in a header.
+        """
         client, control = decision._client, None
-        listed, is_claimed = self._consult_lists(decision, caller)
+        listed, may_be_forged = self._consult_lists(decision, caller)
         if controls and not (self.reads_request or controls.may_name(client)):
             controls = None
         if controls and not listed and (control := controls.find_for_client(client, caller)):
-            is_claimed = control.kind == "allow" and bool(control.network) and client.may_be_forged
-        is_settled = not is_claimed and (listed or _blocks(control))
+            allows_address = control.kind == "allow" and bool(control.network)
+            may_be_forged = allows_address and client.may_be_forged
+        is_settled = not may_be_forged and (listed or _blocks(control))
         parts = [] if is_settled else self._list_parts(decision, caller, asked, controls)
         if controls and decision._request is None:
             control = controls.find_for_bare_keys(parts)
         if controls and not _blocks(control):  # A block wins, even one of a rule's key.
             control = controls.find_blocked_key(parts) or control
-        if is_claimed and not _blocks(control):
+        if may_be_forged and not _blocks(control):
             # Anybody may have claimed the address, so it is freed only from its own counters.
             parts = [each for each in parts if not _is_by_address(each, client)]
             listed, control = (None, None) if parts else (listed, control)
@@ -120,18 +126,18 @@ class Plan:
     ) -> list[Part]:
         client = decision._client
         parts: list[Part] = []
-        for number, step in enumerate(self.steps):
-            if step.replaced_by and is_covered(parts, step.replaced_by):
+        for number, each in enumerate(self.planned):
+            if each.replaced_by and is_covered(parts, each.replaced_by):
                 continue
-            if step.charge and not (controls or self.reads_request):
-                parts.append((step.charge, client.identity))
+            if each.charge and not (controls or self.reads_request):
+                parts.append((each.charge, client.identity))
                 continue
             try:
                 given = asked[number] if asked else None
-                if part := self._take_step(step, given, client, caller, controls):
+                if part := self._compute_part(each, given, client, caller, controls):
                     parts.append(part)
             except Exception as error:
-                self._note_failure(decision, step.rule, error)
+                self._note_failure(decision, each.rule, error)
         if client.ip is None and decision._request is not None:
             self.identities.clients.warn_of_no_address(who for _, who in parts)
         return self._merge_namesakes(parts) if self.has_namesakes else parts
@@ -140,18 +146,18 @@ class Plan:
         self, decision: Decision, caller: Caller | None
     ) -> tuple[Reason | None, bool]:
         """Which list holds the request, and whether only by an address that may be forged."""
-        client, is_claimed = decision._client, False
+        client, may_be_forged = decision._client, False
         for each, holds_path in self.lists:
             try:
-                by_address = not is_claimed and each.holds_address(client)
-                is_claimed |= by_address and each.loosens and client.may_be_forged
-                if holds_path or (by_address and not is_claimed):
+                by_address = not may_be_forged and each.holds_address(client)
+                may_be_forged |= by_address and each.loosens and client.may_be_forged
+                if holds_path or (by_address and not may_be_forged):
                     return each.reason, False
                 if caller and each.holds_request(caller.request):
                     return each.reason, False
             except Exception as error:
                 self._note_failure(decision, None, error)
-        return Reason.SAFELISTED if is_claimed else None, is_claimed
+        return Reason.SAFELISTED if may_be_forged else None, may_be_forged
 
     def _note_failure(self, decision: Decision, rule: Rule | None, error: Exception) -> None:
         """The rules that do not raise still count the request, or a broken body would be free."""
@@ -159,16 +165,16 @@ class Plan:
             raise error
         decision._failures = [*decision._failures, (rule, error)]
 
-    def _take_step(
+    def _compute_part(
         self,
-        step: Step,
+        planned: PlannedRule,
         given: KeyedRule | None,
         client: Client,
         caller: Caller | None,
         controls: ControlChecks | None,
     ) -> Part | None:
         """What may vary with the request: `when`, the key, an override, the limit and the cost."""
-        rule, charge = step.rule, step.charge
+        rule, charge = planned.rule, planned.charge
         key, cost, anchor = (given.key, given.cost, given.anchor) if given else (None, None, None)
         if isinstance(key, Request):  # A call may charge another request than its own.
             caller, key = Caller(key, self.identities.clients.find(key)), None

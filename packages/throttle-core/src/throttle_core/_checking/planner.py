@@ -23,10 +23,10 @@ from .._rules.rule import (
 )
 from .._rules.rule_set import DEFAULT, Asked, Rules, RuleSet
 from .._stores.swaps import MANUAL_SUFFIX
-from .charges import Charges, check_cost
+from .charges import ChargeCompiler, check_cost
 from .identities import ControlChecks, Identities
 from .key_format import SharedKeys
-from .plan import Plan, Step, can_replace
+from .plan import Plan, PlannedRule, can_replace
 
 _ONE_RULE = (str, Rule)
 _Rules = tuple[Rule, ...]
@@ -61,7 +61,7 @@ class Planner:
             RequestList("blocklist", options["blocklist"], Reason.BLOCKED),
         ]
         self.lists = [each for each in lists if each.in_use]
-        self.charges = Charges(keys, options["algorithm"], options["timezone"], rules)
+        self.charges = ChargeCompiler(keys, options["algorithm"], options["timezone"], rules)
         self.controls = ControlChecks(self.identities, self.charges, self.lists)
         self._keys = keys
         self.new_calendars: set[str] = set()
@@ -107,7 +107,7 @@ class Planner:
             if not isinstance(key, Request):
                 raise bad_option("rule", None, "name a rule, or pass a request in place of the key")
             plan = replace(self.for_request(key), reads_request=True)
-            return plan, key, [KeyedRule(step.rule, None, amount) for step in plan.steps]
+            return plan, key, [KeyedRule(each.rule, None, amount) for each in plan.planned]
         if (
             isinstance(rules, _ONE_RULE)
             and isinstance(key, str)
@@ -232,18 +232,18 @@ class Planner:
         matches: _Matches | None,
         replaced_by: Mapping[Rule, Collection[Rule]],
     ) -> Plan:
-        steps = []
+        planned = []
         for rule in rules:
             refuse_shared_ban(rule, rule.key or self.identities.key)
             if self.charges.find_algorithm(rule) == "calendar":
                 self.new_calendars.add(rule.name)
             charge = None if has_computed_charge(rule) else self.charges.compute(rule, "", None)
-            steps.append(Step(rule, charge, replaced_by.get(rule, ())))
+            planned.append(PlannedRule(rule, charge, replaced_by.get(rule, ())))
         as_sent = dict(matches or ())
         lists = [
             (each, each in as_sent and (as_sent[each] or not each.loosens))
             for each in (() if matches is None else self.lists)
         ]
-        plan = Plan(self.identities, self.charges, rules, steps, lists, self.controls)
+        plan = Plan(self.identities, self.charges, rules, planned, lists, self.controls)
         plan.has_namesakes = len({rule.name for rule in rules}) < len(rules)
         return plan

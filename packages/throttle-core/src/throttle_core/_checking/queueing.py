@@ -14,7 +14,7 @@ from .._counting.ban import Ban
 from .._counting.batch import Change
 from .._counting.counter import Counter
 from .._counting.slots import Slots
-from .._stores.protocol import Steps, StoreCall
+from .._stores.protocol import Step, Steps
 from .charges import Charge
 from .decision import Decision, Part
 from .engine import Engine
@@ -58,7 +58,7 @@ def wait_for_slots(
             if waiter.line is None or waiter.line.key != key:
                 waiter.wake()  # A release between the attempt and now has woken nobody.
             while lines.join(key, waiter, waiters_per_slot * full[key].capacity):
-                if (yield StoreCall(*sleeps, (waiter, waiter.plan_sleep()))):
+                if (yield Step(*sleeps, (waiter, waiter.plan_sleep()))):
                     return outcome
                 if not lines.is_behind(key, waiter) or waiter.find_time_left() <= 0:
                     break

@@ -14,7 +14,7 @@ from .._stores.protocol import Steps
 from .document import Control, end_of, read_controls, rewrite, write_controls
 
 
-class Targets:
+class ControlIndex:
     """Blocks, or allows."""
 
     def __init__(self, controls: Sequence[Control]) -> None:
@@ -38,8 +38,8 @@ class ActiveControls:
 
     def __init__(self, controls: Iterable[Control] = ()) -> None:
         self.controls = controls = list(controls)
-        self.blocks = Targets([each for each in controls if each.kind == "block"])
-        self.allows = Targets([each for each in controls if each.kind == "allow"])
+        self.blocks = ControlIndex([each for each in controls if each.kind == "block"])
+        self.allows = ControlIndex([each for each in controls if each.kind == "allow"])
         self._overrides: dict[str, dict[str, Control]] = {}
         for each in controls:
             if each.kind == "override":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .ban import Ban, Strikes
-from .batch import Batch, Change, Write, batch_of, doing
+from .batch import Batch, Change, Write, batch_of, with_action
 from .counter import LASTING_TAG, REPORTS_TAG, Counter, is_mark
 from .fixed_window import CalendarWindow, FixedWindow
 from .sliding_log import Seed, SlidingLog
@@ -210,7 +210,7 @@ def _swap(batch: Batch, change: Change, state: bytes | None) -> Outcome:
 def build_settlement(charged: Counter, cost: int) -> Change:
     """The change that replaces a charge by its true cost."""
     change = charged.change
-    return replace(doing("settle", change), amount=cost - change.amount, window=charged.stamp)
+    return replace(with_action("settle", change), amount=cost - change.amount, window=charged.stamp)
 
 
 def weigh_state(state: bytes) -> int:

@@ -68,7 +68,7 @@ class Change:
 
     def as_check(self) -> "Change":
         """Return a spend as the check of the same units, and any other change as it is."""
-        return doing("check", self) if self.action == "spend" else self
+        return with_action("check", self) if self.action == "spend" else self
 
 
 @dataclass(slots=True)
@@ -90,7 +90,7 @@ def batch_of(changes: dict[str, Change], now: int) -> Batch:
     return Batch(list(changes), list(changes.values()), now)
 
 
-def doing(action: str, change: Change) -> Change:
+def with_action(action: str, change: Change) -> Change:
     """Another action on the same counter."""
     return replace(change, kind=action + change.kind.removeprefix(change.action))
 

@@ -13,7 +13,7 @@ from .._counting.advance import Outcome, advance
 from .._counting.batch import Batch
 from .breaker import Breaker
 from .memory import MemoryStore
-from .protocol import Steps, Store, StoreCall
+from .protocol import Step, Steps, Store
 from .refusals import CachedRefusals, FutureStates, LocalCounts
 
 _FAILED: Any = object()
@@ -100,7 +100,7 @@ class GuardedStore:
         return self.local.apply(batch)
 
     def look(self, batch: Batch) -> Steps[Outcome | None]:
-        call = StoreCall(self.unguarded.get, self.unguarded.aget, (batch.keys, batch.now))
+        call = Step(self.unguarded.get, self.unguarded.aget, (batch.keys, batch.now))
         states = yield from self._attempt(call, batch.now)
         if states is _FAILED:
             return None
@@ -109,7 +109,7 @@ class GuardedStore:
 
     # These three forget cached refusals even if the call fails: it may have taken effect.
     def amend(self, batch: Batch, if_unsent: Retry | None = None) -> Steps[Outcome | None]:
-        call = StoreCall(self.unguarded.apply, self.unguarded.aapply, (batch,))
+        call = Step(self.unguarded.apply, self.unguarded.aapply, (batch,))
         try:
             outcome = yield from self._attempt(call, batch.now, if_unsent)
         finally:
@@ -121,7 +121,7 @@ class GuardedStore:
 
     def delete(self, keys: Sequence[str], now: int) -> Steps[bool]:
         self.local.delete(keys)
-        call = StoreCall(self.unguarded.delete, self.unguarded.adelete, (keys,))
+        call = Step(self.unguarded.delete, self.unguarded.adelete, (keys,))
         try:
             return (yield from self._attempt(call, now)) is not _FAILED
         finally:
@@ -129,7 +129,7 @@ class GuardedStore:
 
     def clear(self, prefix: str, now: int) -> Steps[bool]:
         self.local.clear(prefix)
-        call = StoreCall(self.unguarded.clear, self.unguarded.aclear, (prefix,))
+        call = Step(self.unguarded.clear, self.unguarded.aclear, (prefix,))
         try:
             return (yield from self._attempt(call, now)) is not _FAILED
         finally:
@@ -137,9 +137,9 @@ class GuardedStore:
 
     def close(self) -> Steps[None]:
         with suppress(Exception):  # What cannot be closed is no use to keep, either.
-            yield StoreCall(self.unguarded.close, self.unguarded.aclose, ())
+            yield Step(self.unguarded.close, self.unguarded.aclose, ())
 
-    def _attempt(self, call: StoreCall, now: int, if_unsent: Retry | None = None) -> Steps[Any]:
+    def _attempt(self, call: Step, now: int, if_unsent: Retry | None = None) -> Steps[Any]:
         if not self.breaker.lets_through(now):
             if if_unsent is not None:
                 self.unsent.append(if_unsent)
@@ -192,15 +192,15 @@ class DirectStore:
         self._store, self.breaker = store, breaker
 
     def get(self, key: str, now: int) -> Steps[bytes | None]:
-        call = StoreCall(self._store.get, self._store.aget, ([key], now))
+        call = Step(self._store.get, self._store.aget, ([key], now))
         states = yield from self._call(call, now)
         state: bytes | None = states[0]
         return state
 
     def apply(self, batch: Batch) -> Steps[Outcome]:
-        return self._call(StoreCall(self._store.apply, self._store.aapply, (batch,)), batch.now)
+        return self._call(Step(self._store.apply, self._store.aapply, (batch,)), batch.now)
 
-    def _call(self, call: StoreCall, now: int) -> Steps[Any]:
+    def _call(self, call: Step, now: int) -> Steps[Any]:
         breaker = self.breaker
         is_probe, its_round = breaker.is_stalled, breaker.round
         if is_probe and not breaker.lets_through(now):

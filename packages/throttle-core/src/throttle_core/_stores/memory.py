@@ -28,7 +28,7 @@ _NEVER_EVICTED = 4
 _Part = dict[str, bytes]
 
 
-# A state's type says how much of its limit the client has used, which so takes no entry of its own.
+# The subclass of bytes records a state's weight for eviction, which saves a second dict.
 class _MostlyUsed(bytes):
     __slots__ = ()
 

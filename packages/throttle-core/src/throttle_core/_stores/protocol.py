@@ -64,13 +64,15 @@ class DefaultStore(Store, Protocol):
 Result = TypeVar("Result")
 
 
-class StoreCall(NamedTuple):
+class Step(NamedTuple):
+    """A call that may block, in its sync and its async form. Most reach the store; a few sleep."""
+
     blocking: Callable[..., object]
     awaiting: Callable[..., Awaitable[object]]
     arguments: tuple[object, ...]
 
 
-Steps = Generator[StoreCall, Any, Result]
+Steps = Generator[Step, Any, Result]
 
 
 def do_all(jobs: Iterable[Steps[bool]]) -> Steps[bool]:

@@ -159,8 +159,9 @@ class FutureStates:
     """Ends the lock-out that follows when the clock steps back.
 
     A state that was written before the step counts as brand new until the clock catches up. So a
-    process takes such a state as written when it first refused by it. It changes the stored state
-    only once the client has waited that out, since a server whose clock is ahead may be using it.
+    process treats such a state as if it had been written at its first refusal. It changes the
+    stored state only once the client has waited that out, since a server whose clock is ahead may
+    be using it.
     """
 
     def __init__(self) -> None:

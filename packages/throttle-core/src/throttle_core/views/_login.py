@@ -25,7 +25,7 @@ from .._http.headers import Quota
 from .._http.identity import Key, identity_of_key
 from .._http.request import Request
 from .._rules.rule import Rule
-from .._stores.protocol import Steps, StoreCall, arun, run
+from .._stores.protocol import Step, Steps, arun, run
 from ._login_rules import ACCOUNT, ADDRESS, PAIR
 from ._visit import Visit
 
@@ -95,7 +95,7 @@ class LoginAttempt:
     def _start(self) -> Steps[Decision]:
         visit, engine = self._visit, self._engine
         if not visit.is_decided and (first := visit._plan_first(self._request)):
-            yield StoreCall(visit._decide, visit._adecide, (first, True))
+            yield Step(visit._decide, visit._adecide, (first, True))
         if not (visit.decision and self._asked):
             return visit.decision
         # If this request has made an attempt already, that one has failed.
@@ -104,13 +104,13 @@ class LoginAttempt:
         for tries_left in reversed(range(round(_LONGEST_WAIT / _PAUSE))):
             parts, has_room, may_get_room = yield from self._look()
             if not has_room and may_get_room and tries_left:
-                yield StoreCall(visit.sleep, visit.asleep, (_PAUSE,))
+                yield Step(visit.sleep, visit.asleep, (_PAUSE,))
                 continue
             if has_room and parts:
                 yield from self._begin_flight(parts)
             call = engine.planner.for_call(self._asked, None, None, self._request)
             arguments = (*call, self._read_clock(), None, False, True)
-            decision: Decision = yield StoreCall(engine.decide, engine.adecide, arguments)
+            decision: Decision = yield Step(engine.decide, engine.adecide, arguments)
             if decision:
                 # It does not join the request, whose headers should speak of the app's own limits.
                 self._charged, self._is_local = decision, decision.degraded

@@ -39,6 +39,8 @@ class Site:
     def __init__(self, options: Mapping[str, Any], app: object = None) -> None:
         """Make the limiter from `options`: those of `Limiter`, or `limiter`; `per_view`; `login`.
 
+        An adapter that offers a `LoginAttempt` always passes `login`, even as None.
+
         `app` helps the default store to tell the limiter from others in the server. A framework
         that has only one app in a process passes its own name.
 
@@ -47,7 +49,7 @@ class Site:
         """
         own = "limiter", "per_view", "login"
         no_unknown_options(options, [*own, *LimiterOptions.__annotations__])
-        is_framework, options = "login" in options, dict(options)
+        offers_login, options = "login" in options, dict(options)
         limiter, per_view, login = (options.pop(name, None) for name in own)
         given = cast(LimiterOptions, options)
         if limiter is None:
@@ -62,7 +64,7 @@ class Site:
             self._planner.check(rule)
         self.login_rules, self.has_login = build_login_rules(login, self.limiter), login is not None
         # A plain middleware may share a framework's limiter, and must not replace these there.
-        for rule in self.login_rules if is_framework else ():
+        for rule in self.login_rules if offers_login else ():
             self._planner.rule_set.learn(rule, is_own=True)
         self._lock = make_lock()
         self._routes: Sequence[Route] | None = None

@@ -9,7 +9,7 @@ from .._base.errors import ConfigError
 from .._base.lines import Waiter
 from .._checking.decision import Decision
 from .._checking.engine import find_joinable
-from .._checking.ledger import answer, join_late, judge
+from .._checking.ledger import answer, apply_count_if, join_late
 from .._checking.plan import Plan, is_covered
 from .._checking.planner import PerView
 from .._checking.queueing import wait_for_slots
@@ -18,7 +18,7 @@ from .._http.request import DECISION_KEY, Request, detach
 from .._http.response import NO_STORE, PROBLEMS, HeaderPairs
 from .._rules.rule import KeyedRule, Rule, takes_method
 from .._rules.rule_set import Asked, Rules
-from .._stores.protocol import Steps, StoreCall, arun, run
+from .._stores.protocol import Step, Steps, arun, run
 from ..serving._keeper import Keeper
 from ._body import HeldBody
 from ._inbox import Inbox
@@ -215,14 +215,16 @@ class Visit:
         # A `count_if` must not take a refusal rendered as a redirect for the view's own.
         status = status if self.refusal is None else PROBLEMS[self.refusal.reason][0].value
         if self._decision is not None and self._decision._has_follow_up:
-            run(judge(self._decision, status, round(self.site.limiter.clock() * 1000)))
+            run(apply_count_if(self._decision, status, round(self.site.limiter.clock() * 1000)))
         return self._answer(status)
 
     async def afinish(self, status: int) -> HeaderPairs:
         """The async version of `finish`."""
         status = status if self.refusal is None else PROBLEMS[self.refusal.reason][0].value
         if self._decision is not None and self._decision._has_follow_up:
-            await arun(judge(self._decision, status, round(self.site.limiter.clock() * 1000)))
+            await arun(
+                apply_count_if(self._decision, status, round(self.site.limiter.clock() * 1000))
+            )
         return self._answer(status)
 
     def must_await(self, call: Coroutine[Any, Any, Decision]) -> Coroutine[Any, Any, Decision]:
@@ -326,9 +328,9 @@ class Visit:
     def _check_with_repeats(
         self, request: Request, limits: Sequence[PlacedLimit]
     ) -> Steps[Decision]:
-        def check(limits: Sequence[PlacedLimit], skips_charged: bool) -> StoreCall:
+        def check(limits: Sequence[PlacedLimit], skips_charged: bool) -> Step:
             call = self._plan_check(request, limits)
-            return StoreCall(self._join, self._ajoin, (call, request, limits, skips_charged))
+            return Step(self._join, self._ajoin, (call, request, limits, skips_charged))
 
         limits, repeats = self._split_off_repeats(limits)
         decision: Decision = yield check(limits, skips_charged=False)
