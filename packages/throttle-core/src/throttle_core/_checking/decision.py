@@ -338,14 +338,15 @@ class Decision:
             return outcome._find_tightest(not self._allowed), batch.changes, batch.now
         calls = self._list_calls()
         now = max(map(_read_time, calls))
-        standings: list[Standing] = []
+        tightest: Standing | None = None
         changes: list[Change] = []
         for call in calls:
             if call._outcome is not None:
                 outcome = call._restate(call._outcome, now)
-                standings.append(outcome._find_tightest(False))
+                standing = outcome._find_tightest(False)
+                tightest = standing if tightest is None else min(tightest, standing, key=rank)
                 changes += outcome.batch.changes
-        return (min(standings, key=rank), changes, now) if standings else None
+        return None if tightest is None else (tightest, changes, now)
 
     def _find_tightest(self) -> Standing | None:
         figures = self._find_figures()
