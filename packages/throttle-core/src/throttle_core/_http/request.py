@@ -238,10 +238,15 @@ def detach(request: Request) -> None:
         request.raw = request.native = None
         request.params = request.params if isinstance(request.params, dict | ChainMap) else {}
     elif isinstance(raw, dict):
-        request.raw = dict(raw)
-        request.raw[DECISION_KEY] = None
+        request.raw = _copy_without_decision(raw)
     if type(headers) is _EnvironHeaders:
-        headers._environ = request.raw or {**headers._environ, DECISION_KEY: None}
+        headers._environ = request.raw or _copy_without_decision(headers._environ)
+
+
+def _copy_without_decision(raw: Any) -> dict[str, Any]:
+    copy: dict[str, Any] = raw.copy()  # Once a key has been deleted, `dict(raw)` is far slower.
+    copy[DECISION_KEY] = None
+    return copy
 
 
 def header_name(option: str, name: object) -> str:
