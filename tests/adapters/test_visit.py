@@ -114,3 +114,20 @@ def test_a_sites_callback_may_make_the_requests_first_call(clock, inner):
         visit.release()
     assert seen == [(True, True)] * 3
     assert site.limiter.peek("all", REQUEST).allowed
+
+
+def test_such_a_sites_call_counts_once_under_an_outer_layer(clock):
+    def find_user(request):
+        visit.charge(request, TOKENS, "ann", None)
+        return "ann"
+
+    outer = Site({"clock": clock, "limit": "1000/hour"})
+    site = Site({"clock": clock, "rules": Rule("3/hour", name="a", key=find_user)})
+    view = Rule("1/10s", name="view")
+    for _ in range(2):
+        request = RequestInfo(remote_addr="198.51.100.7", raw={})
+        assert Visit(outer).enter(request)
+        visit = Visit(site)
+        assert visit.enter(request)
+        decision = visit.charge(request, view, None, None)
+    assert decision.retry_after == 10

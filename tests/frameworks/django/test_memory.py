@@ -17,7 +17,7 @@ from throttle_django import Refused, acharge, charge, limit
 
 from ...support.loops import until
 from ...support.sites import CLIENT
-from .sites import Connection, hello
+from .sites import OURS, Connection, hello
 
 BODY = b"x" * 2_000_000
 RULE = Rule("2/hour; 5 at once", name="one", key=lambda request: len(request.body), count_if=bool)
@@ -33,6 +33,14 @@ def charging(request):
 async def charging_async(request):
     await acharge(request, RULE)
     return HttpResponse()
+
+
+def charging_early(get_response):
+    def middleware(request):
+        charge(request, Rule("9/hour", name="early"))
+        return get_response(request)
+
+    return middleware
 
 
 def streaming(request):
@@ -83,9 +91,13 @@ def post_to_wsgi(app):
         (charging_async, [], 429),
     ],
 )
-def test_a_big_post_is_freed(serve, kind, no_collector, monkeypatch, view, rules, last_status):
+@pytest.mark.parametrize("above", [[], [f"{__name__}.charging_early"]], ids=["", "charged above"])
+def test_a_big_post_is_freed(
+    serve, kind, no_collector, monkeypatch, view, rules, last_status, above
+):
     view = view() if view is make_ninja_view else view
-    app, requests = serve(path("", view), kind=kind, rules=rules), weakref.WeakSet()
+    app = serve(path("", view), kind=kind, rules=rules, MIDDLEWARE=[*above, OURS])
+    requests = weakref.WeakSet()
 
     class Watched(app.served.request_class):
         def __init__(self, *arguments):

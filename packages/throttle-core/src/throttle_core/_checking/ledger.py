@@ -46,7 +46,9 @@ def join(call: Decision, parent: Decision) -> None:
 
 
 def join_late(call: Decision, parent: Decision) -> None:
-    """Join a call that has been concluded already."""
+    """Join a call that has been concluded already, and perhaps has joined an outer layer's."""
+    if call._parent is not None and (outer := call._parent()) is not None:
+        outer._joined.remove(call)
     join(call, parent)
     if call._allowed:
         follow_up(call)

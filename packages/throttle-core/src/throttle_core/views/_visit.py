@@ -419,7 +419,9 @@ class Visit:
             # Only the lists: the site's rules still wait for all of the app's middleware to run.
             return self._plan_lists_only(request)
         now = round(self.site.limiter.clock() * 1000)
-        self._begin(self._engine.start_empty(request, now), request, None)
+        empty = self._engine.start_empty(request, now)
+        empty._visit_id = id(self)
+        self._begin(empty, request, None)
         return None
 
     def _decide(self, call: _Call, is_for_site: bool, skips_charged: bool = False) -> Decision:
@@ -430,6 +432,8 @@ class Visit:
         decision = self._engine.decide(
             plan, request, asked, now, within, skips_charged, False, self._queue
         )
+        if is_for_site and decision is not within:
+            decision._visit_id = id(self)
         if is_first:
             self._begin(decision, request, within)
         if decision._failures:
@@ -448,6 +452,8 @@ class Visit:
         decision = await self._engine.adecide(
             plan, request, asked, now, within, skips_charged, False, self._aqueue
         )
+        if is_for_site and decision is not within:
+            decision._visit_id = id(self)
         if is_first:
             self._begin(decision, request, within)
         if decision._failures:
@@ -493,12 +499,9 @@ class Visit:
             # A callback or another thread has begun the request meanwhile, as a lazy user does
             # that signs in. This call must still be part of it, or its slots would never be freed.
             if outer is not decision and outer is not self._decision:
-                decision._visit_id = id(self)
                 join_late(decision, self._decision)
             return
         self._decision, self.is_repeat = decision, decision is outer
-        if not self.is_repeat:
-            decision._visit_id = id(self)
         if isinstance(raw := request.raw, dict):
             # In place: a layer further in joins the decision, and one further out may read it.
             passed = () if outer is None else raw.get(_SITES_KEY, ())
