@@ -12,6 +12,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.test import Client, RequestFactory
 from django.urls import path
+from django.utils.functional import SimpleLazyObject
 from django.views.debug import ExceptionReporter
 
 from throttle_core.views import find_site
@@ -186,6 +187,65 @@ def test_middleware_above_ours_may_authenticate_after_the_view(guarded, kind):
     replies = [app.get(f"/me?username=guarded&password={each}") for each in ("right", "a", "right")]
     seen = [(each.status, each.headers["X-User"]) for each in replies]
     assert seen == [(200, "guarded"), (200, "None"), (200, "None")]
+
+
+def sign_in_through_drf(get_response):
+    from rest_framework.authentication import BasicAuthentication
+    from rest_framework.exceptions import AuthenticationFailed
+    from rest_framework.request import Request
+
+    def middleware(request):
+        try:
+            request.user = Request(request, authenticators=[BasicAuthentication()]).user
+        except AuthenticationFailed:
+            request.user = None
+        return get_response(request)
+
+    return middleware
+
+
+def sign_in_lazily(get_response):
+    def middleware(request):
+        request.user = SimpleLazyObject(lambda: auth.authenticate(request, **request.GET.dict()))
+        return get_response(request)
+
+    return middleware
+
+
+def show_user(request):
+    return HttpResponse(getattr(request.user, "username", "nobody"))
+
+
+def test_middleware_above_ours_may_authenticate_through_drf_and_leave_no_user(guarded, kind):
+    layers = [f"{__name__}.sign_in_through_drf", OURS]
+    options = {"MIDDLEWARE": layers, "limit": "9/hour", "login": {"pair": "1/hour"}}
+    app, bodies = guarded(path("who", show_user), kind=kind, **options), []
+    for password in b"right", b"a", b"right":
+        header = "Basic " + base64.b64encode(b"guarded:" + password).decode()
+        bodies.append(app.get("/who", headers={"Authorization": header}).body)
+    assert bodies == [b"guarded", b"nobody", b"nobody"]
+
+
+@pytest.mark.parametrize(
+    ("option", "statuses"), [("safelist", [200] * 2), ("blocklist", [403] * 2)]
+)
+def test_a_list_may_read_a_user_who_signs_in_lazily(guarded, kind, option, statuses):
+    def is_listed(request):
+        return getattr(request.user, "username", None) == "guarded"
+
+    options = {"MIDDLEWARE": [f"{__name__}.sign_in_lazily", OURS], option: is_listed}
+    app = guarded(path("who", show_user), kind=kind, limit="1/hour", **options)
+    assert app.statuses(2, "/who?username=guarded&password=right") == statuses
+    assert len(Spy.calls) == 2
+    assert app.statuses(2, "/who?username=guarded&password=wrong") == [200, 429]
+
+
+def test_a_refusal_of_a_lazy_user_in_the_sites_key_is_no_server_error(guarded, kind, caplog):
+    options = {"MIDDLEWARE": [f"{__name__}.sign_in_lazily", OURS], "login": {"pair": "1/hour"}}
+    options |= {"limit": "9/hour", "key": lambda request: getattr(request.user, "pk", None)}
+    app = guarded(path("who", show_user), kind=kind, **options)
+    assert app.statuses(2, "/who?username=guarded&password=wrong") == [200, 429]
+    assert [each for each in caplog.records if each.levelname == "ERROR"] == []
 
 
 def test_drf_renders_the_refusal_and_a_callback_may_read_the_user(guarded, kind):

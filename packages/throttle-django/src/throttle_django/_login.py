@@ -149,10 +149,18 @@ def _deny_if_nobody_can_render(request: object) -> Iterator[None]:
     try:
         yield
     except Refused:
-        if getattr(request, STATE).is_inside or not isinstance(request, WSGIRequest | ASGIRequest):
+        if not _is_in_middleware_above(request):
             raise
         ensure_visit(request).raised = None
         raise PermissionDenied from None
+
+
+def _is_in_middleware_above(request: Any) -> bool:
+    """DRF's views and ninja's test client render a refusal without our middleware."""
+    if not isinstance(find_http_request(request), WSGIRequest | ASGIRequest):
+        return False
+    is_in_a_drf_view = "view" in getattr(request, "parser_context", ())
+    return not (is_in_a_drf_view or getattr(request, STATE).is_inside)
 
 
 def _find_user_loader() -> str:

@@ -112,7 +112,10 @@ class ThrottleMiddleware:
         """Check the site's limits just before the view, and return the refusal if there is one."""
         if not get_site().checks_every_request() or (visit := ensure_visit(request)).has_entered:
             return None
-        decision = visit.enter(*visit.locate(request))
+        try:
+            decision = visit.enter(*visit.locate(request))
+        except Refused as refused:  # A callback has charged a rule, or has signed a lazy user in.
+            decision = refused.decision
         return None if decision else render(request, decision)
 
     async def _aprocess_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:

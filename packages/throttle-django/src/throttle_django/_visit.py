@@ -161,14 +161,14 @@ class DjangoVisit(Visit):
         has_token = "auth" in given or ("user" in given and "HTTP_AUTHORIZATION" in native.META)
         if not (has_token and isinstance(native, HttpRequest)):
             return step(request, *rest)
-        user = given.get("user")
+        user, had_user = given.get("user"), "user" in given
         given["user"] = stand_in = SimpleLazyObject(lambda: self._find_api_user(native, user))
         try:
             return step(request, *rest)
         finally:
             if given["user"] is stand_in:
                 given["user"] = user
-                if user is None:
+                if not had_user:
                     del given["user"]
 
     def _find_api_user(self, request: HttpRequest, user: Any) -> Any:

@@ -49,6 +49,10 @@ class ConfigError(ValueError):
     """An option, or what a callback returned for one, cannot be used."""
 
 
+class CircularLogin(ConfigError):
+    """A callback of an attempt to sign in has read the very user who is signing in."""
+
+
 class StoreError(Exception):
     """A store could not do what it was asked. The limiter then follows `on_store_error`.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from .._base.checks import truth
-from .._base.errors import ConfigError
+from .._base.errors import CircularLogin, ConfigError
 from .._controls.document import Control
 from .._http.clients import NOBODY, Client
 from .._http.identity import key_in
@@ -155,6 +155,8 @@ class Plan:
                     return each.reason, False
                 if caller and each.holds_request(caller.request):
                     return each.reason, False
+            except CircularLogin:
+                pass  # Until the user has signed in, a function of the user holds nobody.
             except Exception as error:
                 self._note_failure(decision, None, error)
         return Reason.SAFELISTED if may_be_forged else None, may_be_forged

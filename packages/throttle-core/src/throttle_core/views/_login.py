@@ -10,10 +10,13 @@ and no monitor or header shows them.
 - Familiar: until when an exact name is known at an address.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 
+from .._base.errors import CircularLogin
 from .._checking.decision import Decision, Part
 from .._checking.ledger import follow_up, join, settle
 from .._counting.advance import Outcome, build_settlement
@@ -34,6 +37,7 @@ _LONGEST_WAIT, _PAUSE = 10, 0.05
 _PLENTY = 1_000_000
 _IS_FAMILIAR = Change("ban", "login:familiar", 0, dry_run=True)
 """The note has a ban's form, which a full store evicts last. This change only reads it."""
+_is_starting = ContextVar("throttle.login", default=False)
 
 
 class LoginAttempt:
@@ -63,11 +67,13 @@ class LoginAttempt:
 
     def start(self) -> Decision:
         """Charge the attempt. If only attempts in flight are in its way, wait for them first."""
-        return run(self._start())
+        with _forbid_nesting():
+            return run(self._start())
 
     async def astart(self) -> Decision:
         """The async version of `start`."""
-        return await arun(self._start())
+        with _forbid_nesting():
+            return await arun(self._start())
 
     def succeed(self) -> None:
         """Say that the password was right.
@@ -226,6 +232,18 @@ class _Notes(Decision):
 
     def _list_quotas(self, outcome: Outcome) -> dict[str, Quota]:
         return {}
+
+
+@contextmanager
+def _forbid_nesting() -> Iterator[None]:
+    """A safelist may read a lazy user, who would then start to sign in again, without end."""
+    if _is_starting.get():
+        raise CircularLogin("a callback read the user, who has not finished signing in")
+    token = _is_starting.set(True)
+    try:
+        yield
+    finally:
+        _is_starting.reset(token)
 
 
 @cache
