@@ -101,7 +101,7 @@ class LoginAttempt:
     def _start(self) -> Steps[Decision]:
         visit, engine = self._visit, self._engine
         if not visit.is_decided and (first := visit._plan_first(self._request)):
-            yield Step(visit._decide, visit._adecide, (first, True))
+            yield Step(visit._decide, visit._adecide, (first, self._request, True))
         if not (visit.decision and self._asked):
             return visit.decision
         # If this request has made an attempt already, that one has failed.

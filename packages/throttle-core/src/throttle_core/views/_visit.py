@@ -134,19 +134,19 @@ class Visit:
     def get_decision(self, request: Request) -> Decision:
         """Return `decision`, also where `enter` was skipped because the site has no check."""
         if self._decision is None and not self.site.checks_every_request():
-            self._decide(self._plan_lists_only(request), is_for_site=True)
+            self._decide(self._plan_lists_only(request), request, is_for_site=True)
         return self.decision
 
     def enter(self, request: Request, route: Route | None = None) -> Decision:
         """Just before the view, check the site's rules, `per_view` and the route's group limits."""
-        decision = self._decide(self._plan_entry(request, route), is_for_site=True)
+        decision = self._decide(self._plan_entry(request, route), request, is_for_site=True)
         if route is not None and route.group_limits and decision._allowed:
             decision = self.check(request, route.group_limits)
         return decision if decision._allowed else self._note_refusal(decision)
 
     async def aenter(self, request: Request, route: Route | None = None) -> Decision:
         """The async version of `enter`."""
-        decision = await self._adecide(self._plan_entry(request, route), is_for_site=True)
+        decision = await self._adecide(self._plan_entry(request, route), request, is_for_site=True)
         if route is not None and route.group_limits and decision._allowed:
             decision = await self.acheck(request, route.group_limits)
         return decision if decision._allowed else self._note_refusal(decision)
@@ -191,12 +191,14 @@ class Visit:
 
     def leave(self, request: Request, route: Route | None) -> Decision:
         """Charge what is due of a request that was answered before it reached its view."""
-        decision = self._decide(self._plan_leaving(request, route), is_for_site=True)
+        decision = self._decide(self._plan_leaving(request, route), request, is_for_site=True)
         return decision if decision._allowed else self._note_refusal(decision)
 
     async def aleave(self, request: Request, route: Route | None) -> Decision:
         """The async version of `leave`."""
-        decision = await self._adecide(self._plan_leaving(request, route), is_for_site=True)
+        decision = await self._adecide(
+            self._plan_leaving(request, route), request, is_for_site=True
+        )
         return decision if decision._allowed else self._note_refusal(decision)
 
     @staticmethod
@@ -385,12 +387,10 @@ class Visit:
         skips_charged: bool = False,
     ) -> Decision:
         if self._decision is None and (first := self._plan_first(request)):
-            self._decide(first, is_for_site=True)
-        if self._decision is not None and not self._decision._allowed:
-            return self._decision
-        decision = self._decide(call, False, skips_charged)
-        if decision._request is request:
-            decision._visit_id = id(self)
+            self._decide(first, request, is_for_site=True)
+        if not (decision := self.decision)._allowed:
+            return decision
+        decision = self._decide(call, request, False, skips_charged)
         if self.per_view_due:
             self._update_per_view(decision, limits)
         return decision
@@ -403,12 +403,10 @@ class Visit:
         skips_charged: bool = False,
     ) -> Decision:
         if self._decision is None and (first := self._plan_first(request)):
-            await self._adecide(first, is_for_site=True)
-        if self._decision is not None and not self._decision._allowed:
-            return self._decision
-        decision = await self._adecide(call, False, skips_charged)
-        if decision._request is request:
-            decision._visit_id = id(self)
+            await self._adecide(first, request, is_for_site=True)
+        if not (decision := self.decision)._allowed:
+            return decision
+        decision = await self._adecide(call, request, False, skips_charged)
         if self.per_view_due:
             self._update_per_view(decision, limits)
         return decision
@@ -424,15 +422,17 @@ class Visit:
         self._begin(empty, request, None)
         return None
 
-    def _decide(self, call: _Call, is_for_site: bool, skips_charged: bool = False) -> Decision:
-        (plan, request, asked), is_first = call, self._decision is None
+    def _decide(
+        self, call: _Call, request: Request, is_for_site: bool, skips_charged: bool = False
+    ) -> Decision:
+        (plan, charged, asked), is_first = call, self._decision is None
         within = self._find_outer(request) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
         skips_charged |= is_for_site
         decision = self._engine.decide(
-            plan, request, asked, now, within, skips_charged, False, self._queue
+            plan, charged, asked, now, within, skips_charged, False, self._queue
         )
-        if is_for_site and decision is not within:
+        if charged is request and decision is not within:
             decision._visit_id = id(self)
         if is_first:
             self._begin(decision, request, within)
@@ -443,16 +443,16 @@ class Visit:
         return decision
 
     async def _adecide(
-        self, call: _Call, is_for_site: bool, skips_charged: bool = False
+        self, call: _Call, request: Request, is_for_site: bool, skips_charged: bool = False
     ) -> Decision:
-        (plan, request, asked), is_first = call, self._decision is None
+        (plan, charged, asked), is_first = call, self._decision is None
         within = self._find_outer(request) if is_for_site else self._decision
         now = round(self.site.limiter.clock() * 1000)
         skips_charged |= is_for_site
         decision = await self._engine.adecide(
-            plan, request, asked, now, within, skips_charged, False, self._aqueue
+            plan, charged, asked, now, within, skips_charged, False, self._aqueue
         )
-        if is_for_site and decision is not within:
+        if charged is request and decision is not within:
             decision._visit_id = id(self)
         if is_first:
             self._begin(decision, request, within)
